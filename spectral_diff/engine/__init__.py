@@ -1,0 +1,1 @@
+"""Transforms, threads and kernels. Knows nothing of images or of particular samplers."""

@@ -1,0 +1,43 @@
+"""Compiling kernels with numba, and keeping them on disk."""
+
+import contextlib
+from collections.abc import Callable
+from types import FunctionType
+from typing import Any
+
+import numba
+import numpy as np
+
+
+def clone(function: Any, tag: str, names: dict[str, Any]) -> FunctionType:
+    """Copy `function` under a tagged name, with `names` replacing its globals."""
+    copy = FunctionType(function.__code__, function.__globals__ | names, function.__name__)
+    copy.__qualname__ = f"{function.__name__}_{tag}"
+    return copy
+
+
+def serial(function: FunctionType, *, on_disk: bool, **options: Any) -> Any:
+    """A serial kernel that releases the GIL, compiled at its first call."""
+    compiled = numba.njit(nogil=True, error_model="numpy", **options)(function)
+    if on_disk:
+        with contextlib.suppress(RuntimeError):  # no folder is writable: compile in each process
+            compiled.enable_caching()
+    return compiled
+
+
+def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Decorate a self-contained kernel.
+
+    Each combination of array types gets its own cache file. numba numbers the entries of a shared
+    one without a lock, so two processes compiling at once could swap them.
+    """
+    variants: dict[str, Any] = {}
+
+    def call(*arguments: Any) -> Any:
+        arrays = (a for a in arguments if isinstance(a, np.ndarray))
+        tag = "_".join(f"{a.dtype.num}x{a.flags.num & 0x403}" for a in arrays)  # layout, writable
+        if tag not in variants:
+            variants.setdefault(tag, serial(clone(function, tag, {}), on_disk=True))
+        return variants[tag](*arguments)
+
+    return call

@@ -1,0 +1,114 @@
+"""The thread pool. Work is cut into chunks that do not depend on the number of threads.
+
+Kernels are serial and release the GIL. numba's `parallel=True` is avoided: it kills forked
+children under OpenMP, and aborts on concurrent calls under its own work queue.
+"""
+
+import functools
+import itertools
+import operator
+import os
+import threading
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
+from typing import Any, TypeVar
+
+import numpy as np
+
+from spectral_diff.engine.progress import progress
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+BLOCK = 1 << 15  # elements for which a few NumPy temporaries stay in cache
+_threads: int | None = None
+
+
+def get_threads() -> int:
+    """The number of threads in use: by default, the CPUs that this process may run on."""
+    if _threads is not None:
+        return _threads
+    if setting := os.environ.get("SPECTRAL_DIFF_THREADS"):
+        if not setting.isdecimal() or int(setting) < 1:
+            raise ValueError(f"SPECTRAL_DIFF_THREADS must be 1 or more, got {setting!r}.")
+        return int(setting)
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def set_threads(count: int | None) -> None:
+    """Use `count` threads from now on; None restores the default. Results do not change."""
+    global _threads
+    if count is not None and operator.index(count) < 1:
+        raise ValueError(f"count must be 1 or more, or None for the default; got {count}.")
+    _threads = count
+
+
+@functools.lru_cache(maxsize=1)
+def _executor(helpers: int) -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(helpers, thread_name_prefix="spectral_diff")
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_executor.cache_clear)  # threads do not survive a fork
+
+
+def blocks(size: int, length: int = BLOCK) -> list[slice]:
+    """Cut range(size) into slices of at most `length`."""
+    length = max(1, length)
+    return [slice(start, min(start + length, size)) for start in range(0, size, length)]
+
+
+def each(
+    function: Callable[[Item], Result], items: Sequence[Item], label: str | None = None
+) -> list[Result]:
+    """Map `function` over `items` on the pool, keeping their order.
+
+    The caller works too, so calls may nest, and Ctrl-C takes effect after one item.
+    Floating-point warnings are off inside: overflow is a result that callers look for.
+    """
+    results: list[Any] = [None] * len(items)
+    tickets = itertools.count()
+    stop = threading.Event()
+
+    def work(report: Callable[[int], None] = lambda done: None) -> None:
+        try:
+            with np.errstate(all="ignore"):
+                while not stop.is_set() and (i := next(tickets)) < len(items):
+                    results[i] = function(items[i])
+                    report(i + 1)
+        except BaseException:
+            stop.set()
+            raise
+
+    helpers = get_threads() - 1 if len(items) > 1 else 0
+    futures = [_executor(helpers).submit(work) for _ in range(min(helpers, len(items) - 1))]
+    try:
+        with progress(label, len(items)) as report:
+            work(report)
+    finally:
+        stop.set()
+        started = [future for future in futures if not future.cancel()]
+        wait(started)
+    for future in started:
+        future.result()
+    return results
+
+
+def summed(
+    function: Callable[[Item], dict[str, Any]], items: Sequence[Item], label: str | None = None
+) -> dict[str, Any]:
+    """As `each`, adding up the results key by key, in order, and keeping few of them waiting."""
+    total: dict[str, Any] = {}
+    waiting: dict[int, dict[str, Any]] = {}
+    lock, due = threading.Lock(), 0
+
+    def work(i: int) -> None:
+        nonlocal due
+        waiting[i] = function(items[i])
+        with lock:
+            while due in waiting:
+                total.update({k: total.get(k, 0) + x for k, x in waiting.pop(due).items()})
+                due += 1
+
+    each(work, range(len(items)), label)
+    return total

@@ -1,0 +1,184 @@
+"""Rules: plain functions of (lam, g, sigma2, t), compiled into the loops."""
+
+import functools
+import inspect
+import re
+import threading
+from collections import namedtuple
+from collections.abc import Callable
+from dataclasses import dataclass
+from types import FunctionType
+from typing import Any
+
+import cloudpickle
+import numba
+import numpy as np
+from numpy.typing import NDArray
+
+from spectral_diff.engine import loops
+from spectral_diff.engine.capture import fingerprint, freeze, plain
+from spectral_diff.engine.jit import clone, serial
+
+Function = Callable[..., Any]
+Lift = Callable[[Function], Function]  # builds one rule on another
+
+_FASTMATH = frozenset({"contract", "reassoc", "nsz", "arcp"})
+_KEPT_PROGRAMS = 128
+_programs: dict[str, "Program"] = {}
+
+
+class RuleError(ValueError):
+    """A user's rule cannot be compiled, or returned a value that no chain can use."""
+
+
+@functools.lru_cache(maxsize=_KEPT_PROGRAMS)
+def step_type(fields: tuple[str, ...]) -> Any:
+    """The type of a rule's argument `t`."""
+    return namedtuple("Step", fields)
+
+
+@dataclass(frozen=True, eq=False)
+class Rule:
+    """A function, the role that it plays, and the names of the numbers that it must return."""
+
+    function: Function
+    role: str
+    results: tuple[str, ...]
+
+    def __post_init__(self) -> None:
+        need = f"{self.role} must be a plain function of (lam, g, sigma2, t)"
+        if not isinstance(plain(self.function), FunctionType):
+            raise TypeError(f"{need}, got {self.function!r}. Pass its settings in `params`.")
+        try:
+            inspect.signature(plain(self.function)).bind(*range(4))
+        except TypeError as error:
+            raise TypeError(f"{need}; `{self.function.__name__}` is not: {error}.") from None
+
+    def __str__(self) -> str:
+        return f"The {self.role} rule `{self.function.__name__}`"
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Rule) and fingerprint(self.function) == fingerprint(other.function)
+
+    def __hash__(self) -> int:
+        return hash(self.function.__code__.co_code)
+
+    def __reduce__(self) -> tuple:
+        function = self.function if self.built_in else freeze(self.function, lambda copy: copy)
+        return _unpickle, (cloudpickle.dumps(function), self.role, self.results)
+
+    @property
+    def built_in(self) -> bool:
+        return str(self.function.__module__).startswith("spectral_diff.samplers.")
+
+    @property
+    def flags(self) -> tuple[str, ...]:
+        """LLVM's fast-math flags. "nnan" lets a quotient cancel, which saves CGDM a division.
+
+        Users' rules go without: it would also turn √x·√x into x, and hide a negative x.
+        """
+        return tuple(sorted(_FASTMATH | {"nnan"} if self.built_in else _FASTMATH))
+
+    def program(self, fields: tuple[str, ...], *lifts: Lift) -> "Program":
+        """The loops for this rule as it stands now, under `lifts`, for a `t` with these fields."""
+        key = fingerprint((self.function, fields, lifts, self.flags))
+        if (program := _programs.get(key)) is None:
+            program = _programs.setdefault(key, Program(self, fields, lifts, key))
+            for old in list(_programs)[:-_KEPT_PROGRAMS]:
+                _programs.pop(old, None)
+        return program
+
+
+def _unpickle(function: bytes, role: str, results: tuple[str, ...]) -> Rule:
+    return Rule(cloudpickle.loads(function), role, results)
+
+
+class Program:
+    """A frozen rule with its compiled loops. Those of built-in rules are kept on disk."""
+
+    def __init__(self, rule: Rule, fields: tuple[str, ...], lifts: tuple[Lift, ...], key: str):
+        self.rule, self.fields, self.key = rule, fields, key
+        self._own = freeze(rule.function, lambda copy: copy)
+        self.function = functools.reduce(lambda inner, lift: lift(inner), lifts, self._own)
+        self._loops: dict[Function, Any] = {}
+        self._lock = threading.Lock()
+
+    def loop(self, template: Function) -> Any:
+        """The compiled copy of one of the functions in `loops`."""
+        with self._lock:
+            if template not in self._loops:
+                names = {"Step": step_type(self.fields), "WIDTH": len(self.fields)}
+                names["rule"] = self._compiled
+                copy = clone(template, self.key, names)
+                self._loops[template] = serial(
+                    copy, on_disk=self.rule.built_in, fastmath=set(self.rule.flags)
+                )
+            return self._loops[template]
+
+    @functools.cached_property
+    def _compiled(self) -> Any:
+        inlined: dict[Any, Any] = {}
+
+        def inline(function: FunctionType) -> Any:
+            function.__qualname__ = f"{function.__name__}_{self.key}"
+            jit = numba.njit(forceinline=True, fastmath=set(self.rule.flags), error_model="numpy")
+            inlined[function.__code__] = jit(function)
+            return inlined[function.__code__]
+
+        compiled = freeze(self.function, inline)
+        if not self.rule.built_in:
+            self._check(inlined[self._own.__code__])
+        return compiled
+
+    def _check(self, own: Any) -> None:
+        """Compile the user's function alone, so that an error is about it and nothing else."""
+        try:
+            result = own.get_call_template((*[numba.float64] * 3, numba.typeof(self._ones)), {})
+        except Exception as error:
+            raise RuleError(self._explain(error)) from None
+        returned = result[0].cases[-1].return_type
+        parts = list(returned) if isinstance(returned, numba.types.BaseTuple) else [returned]
+        real = all(isinstance(part, numba.types.Float | numba.types.Integer) for part in parts)
+        if not real or len(parts) != len(self.rule.results):
+            raise RuleError(
+                f"{self.rule} must return the real value(s) {', '.join(self.rule.results)}, "
+                f"but returns {returned}."
+            )
+
+    @property
+    def _ones(self) -> Any:
+        return step_type(self.fields)(*[1.0] * len(self.fields))
+
+    def _explain(self, error: Exception) -> str:
+        lines = re.sub(r"\x1b\[[0-9;]*m", "", str(error)).splitlines()
+        cause = next((x for x in lines if x.strip() and not x.startswith("Failed in")), "")
+        place = next((f" ({x.strip(' :')})" for x in lines if x.startswith("File ")), "")
+        public = ", ".join(name for name in self.fields if not name.startswith("solver_"))
+        return (
+            f"{self.rule} cannot be compiled{place}: {cause.strip()[:160]}. A rule is arithmetic "
+            f"on numbers, with `math`, NumPy's scalar functions and plain helpers. t has: {public}."
+        )
+
+    def call(self, lam: float, g: float, sigma2: float, row: NDArray) -> Any:
+        """The rule's own value at one frequency and step, computed in Python."""
+        with np.errstate(all="ignore"):
+            try:
+                return self._own(*np.array([lam, g, sigma2]), step_type(self.fields)(*row))
+            except (ArithmeticError, ValueError):  # `math` raises where compiled code gives NaN
+                return np.nan
+
+    def recursion(
+        self, lam: NDArray, g: NDArray, sigma2: float, table: NDArray, device: str
+    ) -> NDArray:
+        """(P, G, V), stacked."""
+        out = np.empty((3, len(lam)))
+        self.loop(loops.recursion)(lam, g, sigma2, table, out)
+        return out
+
+    def track(
+        self, lam: NDArray, g: NDArray, sigma2: float, table: NDArray, state: NDArray, device: str
+    ) -> NDArray:
+        """The weighted squared W₂ after each step; see `loops.track`."""
+        out = np.zeros(len(table))
+        self.loop(loops.track)(lam, g, sigma2, table, state, out)
+        return out
