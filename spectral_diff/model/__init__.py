@@ -1,0 +1,1 @@
+"""Gaussians, priors, PSFs and problems. Knows nothing of diffusion."""

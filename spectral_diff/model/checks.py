@@ -1,0 +1,136 @@
+"""The one place that checks what callers pass in."""
+
+import math
+import operator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from spectral_diff.engine.memory import require_memory
+from spectral_diff.engine.pool import BLOCK, blocks, each
+
+ArrayIn = Any  # an array, a nested list, or a PyTorch or CuPy array on any device
+
+
+def _on_host(value: ArrayIn) -> Any:
+    if hasattr(value, "detach"):
+        tensor = value.detach().cpu().resolve_conj()
+        return tensor.double() if "bfloat16" in str(tensor.dtype) else tensor
+    return value.get() if hasattr(value, "__cuda_array_interface__") else value
+
+
+def numbers(value: ArrayIn, name: str, *, kinds: str = "biuf") -> NDArray:
+    """`value` as a non-empty array of one of the dtype `kinds`, without copying or reading it."""
+    try:
+        result = np.asarray(_on_host(value))
+    except (ValueError, TypeError) as error:
+        raise ValueError(f"{name} must be a rectangular array of numbers: {error}") from None
+    if result.dtype.kind == "c" and "c" not in kinds:
+        raise TypeError(f"{name} must be real, got complex values. Pass its `.real` or its abs().")
+    if result.dtype.kind not in kinds:
+        raise TypeError(f"{name} must be an array of numbers, got {type(value).__name__} "
+                        f"of {result.dtype}. Load or convert it first.")  # fmt: skip
+    if result.size == 0:
+        raise ValueError(f"{name} is empty (shape {result.shape}). Pass at least one value.")
+    return result
+
+
+def array(value: ArrayIn, name: str, *, kinds: str = "biuf", copies: float = 0) -> NDArray:
+    """`value` as an array of finite numbers, with room in memory for `copies` more like it."""
+    result = numbers(value, name, kinds=kinds)
+    require_memory(
+        copies * result.size * precision(result).itemsize, f"{name}, of shape {result.shape},"
+    )
+    if np.ma.is_masked(value):
+        raise ValueError(f"{name} has masked pixels. Fill them; only `deblur` takes missing ones.")
+    if result.dtype.kind in "fc" and not math.isfinite(magnitude(result)):
+        raise ValueError(
+            f"{name} must be finite, but {np.count_nonzero(~np.isfinite(result))} of its values "
+            "are NaN or inf. Replace them; only `deblur` takes NaN for missing pixels."
+        )
+    return result
+
+
+def magnitude(values: NDArray) -> float:
+    """The largest absolute value; NaN if there is one."""
+
+    def largest(part: NDArray) -> float:
+        part = np.abs(part) if part.dtype.kind == "c" else part
+        return max(float(part.max()), -float(part.min()))
+
+    if values.size <= 4 * BLOCK:
+        return largest(values)
+    values = values.swapaxes(
+        0, int(np.argmax(np.abs(values.strides) * np.greater(values.shape, 1)))
+    )
+    slabs = blocks(len(values), 4 * BLOCK * len(values) // values.size)
+    return float(np.max(each(lambda slab: largest(values[slab]), slabs)))
+
+
+def precision(values: NDArray) -> np.dtype:
+    """The type of the results for this input: float32 for float32, otherwise float64."""
+    return np.dtype(np.float32 if values.dtype.char in "fF" else np.float64)
+
+
+def number(
+    value: Any, name: str, low: float = -math.inf, high: float = math.inf, *, positive: bool = False
+) -> float:
+    """`value` as a finite float in [low, high], and above zero if `positive`."""
+    found = numbers(value, name)
+    if found.size != 1:
+        raise ValueError(f"{name} must be one number, got shape {found.shape}.")
+    result = float(found.reshape(()))
+    if not (math.isfinite(result) and low <= result <= high and (result > 0 or not positive)):
+        need = "above 0" if positive else f"from {low:g} to {high:g}"
+        raise ValueError(
+            f"{name} must be a finite number {need}, got {result:g}. Pass one that is."
+        )
+    return result
+
+
+def count(value: Any, name: str, low: float = 1, high: float = math.inf) -> int:
+    """`value` as an integer in [low, high]."""
+    try:
+        result = operator.index(value)
+    except TypeError:
+        raise TypeError(f"{name} must be an integer, got {value!r}.") from None
+    if not low <= result <= high:
+        need = f"at least {low}" if high == math.inf else f"from {low} to {high}"
+        raise ValueError(f"{name} must be {need}, got {result}.")
+    return result
+
+
+def instance(value: Any, name: str, kind: type) -> Any:
+    """`value`, which must be a `kind`."""
+    if not isinstance(value, kind):
+        hint = f" Call it: {value.__name__}(...)." if isinstance(value, type) else ""
+        raise TypeError(
+            f"{name} must be of type {kind.__name__}, got {type(value).__name__}.{hint}"
+        )
+    return value
+
+
+def psf(value: ArrayIn, spatial: tuple[int, ...]) -> NDArray:
+    """`value` as a float64 PSF for images with these spatial sizes."""
+    result = array(value, "psf", copies=2)
+    if result.ndim > len(spatial):
+        raise ValueError(
+            f"psf has {result.ndim} axes, but the image's spatial shape is {spatial}. "
+            "One PSF serves all channels, so leave `channel_axis` out of it. A PSF per channel "
+            "needs independent channels: solve each on its own."
+        )
+    if result.ndim < len(spatial):
+        raise ValueError(
+            f"psf has {result.ndim} axes, but the image's spatial shape is {spatial}. "
+            "If one of those holds colours, name it with `channel_axis` (often -1). To blur a "
+            "volume slice by slice, pass psf[None]."
+        )
+    if any(k > n for k, n in zip(result.shape, spatial, strict=True)):
+        raise ValueError(
+            f"psf, of shape {result.shape}, is larger than the image, {spatial}. "
+            "Crop it around its centre, or use a larger image."
+        )
+    if not result.any():
+        raise ValueError("psf is zero everywhere, so nothing is observed. Pass a non-zero PSF.")
+    return result.astype(np.float64)

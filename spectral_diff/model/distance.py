@@ -1,0 +1,68 @@
+"""The Wasserstein distance between two Gaussians."""
+
+import math
+
+import numpy as np
+from numpy.typing import NDArray
+
+from spectral_diff.engine import basis as bases
+from spectral_diff.engine.pool import blocks, each
+from spectral_diff.model import checks
+from spectral_diff.model.fourier import Fourier
+from spectral_diff.model.gaussian import Gaussian
+from spectral_diff.model.grid import Part
+from spectral_diff.model.modes import power
+
+
+def wasserstein(first: Gaussian, second: Gaussian) -> float:
+    """W₂ between two Gaussians of one shape, in their units: not squared, not per pixel."""
+    a = checks.instance(first, "first", Gaussian).fourier
+    b = checks.instance(second, "second", Gaussian).fourier
+    if a.grid != b.grid:
+        raise ValueError(
+            f"first and second must have one shape and channel_axis, got {first} and {second}. "
+            "Build both on the same layout."
+        )
+    if a.basis is b.basis or np.array_equal(a.basis, b.basis):
+        bias, spread = _bias(a, a.mu, b.mu), _spread(a, b)
+    else:
+        means = (bases.rotated(x.basis, x.mu, back=True) for x in (a, b))
+        bias, spread = _bias(a, *means), _bures(a, b)
+    return math.sqrt(bias + spread)
+
+
+def _bias(form: Fourier, one: NDArray, other: NDArray) -> float:
+    longer, shorter = (one, other) if one.size >= other.size else (other, one)
+
+    def work(part: Part) -> float:
+        gap, head = longer[part].astype(complex), shorter[part]
+        gap[: len(head)] -= head
+        return (form.grid.weights(part[1])[: len(gap)] * power(gap)).sum()
+
+    return sum(each(work, [part for part in form.grid.parts() if part[1].start < longer.shape[1]]))
+
+
+def _spread(a: Fourier, b: Fourier) -> float:
+    def work(part: Part) -> float:
+        gap = np.sqrt(a.lam[part], dtype=float) - np.sqrt(b.lam[part], dtype=float)
+        return (a.grid.weights(part[1]) * gap**2).sum()
+
+    return sum(each(work, a.grid.parts()))
+
+
+def _bures(a: Fourier, b: Fourier) -> float:
+    """With Σ = F Fᴴ, the sum of ‖F₁ − F₂ Q‖², where Q is the polar factor of F₂ᴴ F₁.
+
+    The usual trace formula loses half its digits on singular covariances.
+    """
+
+    def work(block: slice) -> float:
+        one, other = (
+            bases.vectors(x.basis, a.grid.channels, block)
+            * np.sqrt(x.lam[:, block].T, dtype=float)[:, None]
+            for x in (a, b)
+        )
+        left, _, right = np.linalg.svd(other.conj().swapaxes(1, 2) @ one)
+        return a.grid.weights(block) @ power(one - other @ (left @ right)).sum(axis=(1, 2))
+
+    return sum(each(work, blocks(a.grid.size, 2048), "Distance"))

@@ -1,0 +1,123 @@
+"""A stationary Gaussian as independent scalar modes: the form that all layers compute on."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from spectral_diff.engine import basis as bases
+from spectral_diff.engine.memory import require_memory
+from spectral_diff.engine.noise import Seed, Streams, normal
+from spectral_diff.engine.pool import BLOCK, blocks, each
+from spectral_diff.model import checks
+from spectral_diff.model.grid import Grid, Part
+
+
+@dataclass(frozen=True, eq=False)
+class Fourier:
+    """Variances `lam` (C, F) and means `mu` (C, K) of the modes, in the eigenbasis `basis`.
+
+    K is F, or 1 for a mean that is constant in space. A block of `mu` is thus a prefix, perhaps
+    empty, of the same block of `lam`, and the missing entries are zero.
+    """
+
+    grid: Grid
+    basis: bases.Basis
+    lam: NDArray
+    mu: NDArray
+
+    @classmethod
+    def build(cls, grid: Grid, lam: NDArray, basis: bases.Basis, mean: checks.ArrayIn) -> "Fourier":
+        """From a mean as users give it: a number, one per channel, or an image."""
+        mean = checks.array(mean, "mean")
+        if mean.size == 1:
+            mean = np.repeat(mean.reshape(1), grid.channels)
+        per_channel = grid.as_given(np.empty((grid.channels, *[1] * len(grid.spatial)))).shape
+        if mean.shape in ((grid.channels,), per_channel):
+            mu = (mean.reshape(-1, 1).astype(float) * grid.pixels**0.5).astype(
+                np.result_type(lam, 1j)
+            )
+        else:
+            mu = grid.forward(grid.check(mean, "mean, if not one number per channel,"), lam.dtype)
+        return cls(grid, basis, lam, bases.rotate(basis, mu))
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self.mu.real.dtype
+
+    def astype(self, dtype: DTypeLike) -> "Fourier":
+        waves = np.result_type(dtype, 1j)
+        basis = None if self.basis is None else self.basis.astype(waves, copy=False)
+        return Fourier(self.grid, basis, self.lam.astype(dtype, copy=False), self.mu.astype(waves))
+
+    def analyse(self, images: NDArray, dtype: DTypeLike | None = None) -> NDArray:
+        """The modes (..., C, F) of images."""
+        return bases.rotate(self.basis, self.grid.forward(images, dtype))
+
+    def synthesise(self, modes: NDArray) -> NDArray:
+        """The images with these modes, which are destroyed."""
+        return self.grid.inverse(bases.rotate(self.basis, modes, back=True))
+
+    def filter(
+        self, image: checks.ArrayIn, name: str, update: Callable[[NDArray, Part], object]
+    ) -> NDArray:
+        """The image after `update(modes, part)` has changed each block of its modes in place."""
+        modes = self.analyse(self.grid.check(image, name))
+        each(lambda part: update(modes[part], part), self.grid.parts())
+        return self.synthesise(modes)
+
+    def mean(self) -> NDArray:
+        if self.mu.shape[1] == 1:
+            level = bases.rotate(self.basis, self.mu.copy(), back=True).real
+            return self.grid.constant(level / math.sqrt(self.grid.pixels))
+        if self.basis is None:
+            return self.grid.inverse(self.mu, overwrite=False)
+        return self.grid.inverse(bases.rotated(self.basis, self.mu, back=True))
+
+    def variance(self) -> NDArray:
+        """The variance of a pixel, per channel."""
+
+        def work(block: slice) -> NDArray:
+            return bases.diagonal(self.basis, self.lam, block) @ self.grid.weights(block)
+
+        return np.sum(each(work, blocks(self.grid.size, BLOCK // 4)), axis=0) / self.grid.pixels
+
+    def matrices(self) -> NDArray:
+        """The covariance of the channels at each frequency, (C, C, F)."""
+        channels = self.grid.channels
+        require_memory(6 * channels * self.lam.nbytes, f"The spectrum of shape {self.grid.shape}")
+        out = np.empty((channels, *self.lam.shape), np.result_type(self.lam, 1j))
+
+        def work(block: slice) -> None:
+            u = bases.vectors(self.basis, channels, block)
+            out[..., block] = np.einsum("fij,jf,fkj->ikf", u, self.lam[:, block], u.conj())
+
+        each(work, blocks(self.grid.size, BLOCK // channels))
+        return out
+
+    def sample(self, count: int, rng: Seed) -> NDArray:
+        """`count` images, on a new first axis."""
+        grid, streams = self.grid, Streams(rng)
+        size = 2 * count * self.lam.size * self.mu.itemsize
+        require_memory(size, f"Drawing {count} sample(s) of shape {grid.shape}")
+        modes = np.zeros((count, *self.lam.shape), self.mu.dtype)
+
+        def work(task: tuple[slice, Part]) -> None:
+            items, (channel, block) = task
+            lam, mu, out = (
+                self.lam[channel, block],
+                self.mu[channel, block],
+                modes[items, channel, block],
+            )
+            if lam.any():
+                # Independent noise at f and −f loses half its variance to the inverse transform,
+                # and the weights make up for that.
+                z = normal(streams(items.start, channel, block.start), out.shape, complex)
+                np.multiply(z, np.sqrt(lam / grid.weights(block)), out=out, casting="same_kind")
+            out[:, : len(mu)] += mu
+
+        groups = blocks(count, BLOCK // grid.size)
+        each(work, [(items, part) for items in groups for part in grid.parts()], "Sampling")
+        return self.synthesise(modes)

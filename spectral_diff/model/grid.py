@@ -1,0 +1,182 @@
+"""The shape of an image, and the layout of its frequencies."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from spectral_diff.engine import fft
+from spectral_diff.engine.pool import BLOCK, blocks, each
+from spectral_diff.model import checks
+
+Part = tuple[int, slice]  # a channel and a block of frequencies: an index into a (C, F) array
+
+
+@dataclass(frozen=True)
+class Grid:
+    """Moves arrays between the user's layout and (C, F): channels, then the half spectrum."""
+
+    spatial: tuple[int, ...]
+    channels: int = 1
+    channel_axis: int | None = None  # never negative
+
+    @classmethod
+    def of(cls, shape: tuple[int, ...], channel_axis: int | None, name: str) -> "Grid":
+        """The grid of the argument `name`, which has this shape."""
+        spatial, channels = list(shape), 1
+        if channel_axis is not None:
+            channel_axis = checks.count(channel_axis, "channel_axis", -len(shape), len(shape) - 1)
+            channel_axis %= len(shape)
+            channels = spatial.pop(channel_axis)
+        if not 1 <= len(spatial) <= 3:
+            raise ValueError(
+                f"{name} must have 1, 2 or 3 spatial axes, got shape {shape} with "
+                f"channel_axis={channel_axis}. Pass one image, and name its colour axis, if any."
+            )
+        return cls(tuple(spatial), channels, channel_axis)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        axis = self.channel_axis
+        if axis is None:
+            return self.spatial
+        return (*self.spatial[:axis], self.channels, *self.spatial[axis:])
+
+    @property
+    def pixels(self) -> int:
+        """Pixels in one channel."""
+        return math.prod(self.spatial)
+
+    @property
+    def size(self) -> int:
+        """F, the frequencies in the half spectrum of one channel."""
+        return fft.half_size(self.spatial)
+
+    @property
+    def half(self) -> tuple[int, ...]:
+        """The shape that F is flattened from."""
+        return (self.spatial[-1] // 2 + 1, *self.spatial[:-1])
+
+    def check(self, image: checks.ArrayIn, name: str, copies: float = 2) -> NDArray:
+        """`image` as a finite array of this shape."""
+        result = checks.array(image, name, copies=copies)
+        if result.shape != self.shape:
+            raise ValueError(
+                f"{name} must have the prior's shape, {self.shape}, got {result.shape}. "
+                "Crop it or move its channel axis, or build the prior at this shape."
+            )
+        return result
+
+    def channels_first(self, images: NDArray) -> NDArray:
+        """A view (..., C, *spatial) of images (..., *shape)."""
+        lead = images.ndim - len(self.shape)
+        if self.channel_axis is None:
+            return np.expand_dims(images, lead)
+        return np.moveaxis(images, lead + self.channel_axis, lead)
+
+    def as_given(self, stack: NDArray) -> NDArray:
+        """The inverse of `channels_first`."""
+        lead = stack.ndim - len(self.spatial) - 1
+        if self.channel_axis is None:
+            return stack.squeeze(lead)
+        return np.moveaxis(stack, lead, lead + self.channel_axis)
+
+    def constant(self, values: NDArray) -> NDArray:
+        """A read-only image with one value per channel, which takes no memory."""
+        column = values.reshape(-1, *[1] * len(self.spatial))
+        return np.broadcast_to(self.as_given(column), self.shape)
+
+    def forward(self, images: NDArray, dtype: DTypeLike | None = None) -> NDArray:
+        """Unitary coefficients (..., C, F) of images (..., *shape)."""
+        stack = self.channels_first(images)
+        flat = fft.forward(stack.reshape(-1, *self.spatial), dtype or checks.precision(images))
+        return flat.reshape(*stack.shape[: -len(self.spatial)], -1)
+
+    def inverse(self, coefficients: NDArray, *, overwrite: bool = True) -> NDArray:
+        """The images with these coefficients, which are destroyed unless `overwrite` is off."""
+        flat = fft.inverse(coefficients.reshape(-1, self.size), self.spatial, overwrite=overwrite)
+        return self.as_given(flat.reshape(*coefficients.shape[:-1], *self.spatial))
+
+    def parts(self, length: int = BLOCK) -> list[Part]:
+        """Indices that cut a (C, F) array into blocks."""
+        return [(c, block) for c in range(self.channels) for block in blocks(self.size, length)]
+
+    def weights(self, block: slice) -> NDArray:
+        """How many frequencies each entry stands for: 1 where −f is stored too, otherwise 2."""
+        column = math.prod(self.spatial[:-1])
+        result = np.full(block.stop - block.start, 2.0)
+        result[: max(0, column - block.start)] = 1
+        if self.spatial[-1] % 2 == 0:
+            result[max(0, self.size - column - block.start) :] = 1
+        return result
+
+    def slabs(self) -> list[slice]:
+        """Slices that cut the first axis of `half` into blocks."""
+        return blocks(self.half[0], BLOCK * self.half[0] // self.size)
+
+    def frequencies(self, slab: slice = slice(None)) -> list[NDArray]:
+        """Cycles per pixel along each spatial axis, as arrays that broadcast to `half`[slab]."""
+        last = np.arange(*slab.indices(self.half[0])) / self.spatial[-1]
+        first, *others = np.ix_(last, *(np.fft.fftfreq(n) for n in self.spatial[:-1]))
+        return [*others, first]
+
+    def frequency(self, index: int) -> tuple[float, ...]:
+        """The frequency at a flat index into (C, F), in cycles per pixel along each axis."""
+        at = np.unravel_index(index % self.size, self.half)
+        return tuple(float(np.broadcast_to(f, self.half)[at]) for f in self.frequencies())
+
+    def tabulate(
+        self, function: Callable[[list[NDArray]], NDArray], dtype: DTypeLike = np.float64
+    ) -> NDArray:
+        """The values (F,) of a function of `frequencies`."""
+        out = np.empty(self.half, dtype)
+        each(lambda slab: np.copyto(out[slab], function(self.frequencies(slab))), self.slabs())
+        return out.reshape(-1)
+
+    def radius(self) -> NDArray:
+        """|f| (F,), in cycles per pixel."""
+        return self.tabulate(lambda axes: np.sqrt(sum(f**2 for f in axes)))
+
+    def fold(self, full: NDArray, name: str) -> NDArray:
+        """The half (..., F) of spectra (..., *spatial) that have X(−f) = conj X(f)."""
+        dtype = np.result_type(checks.precision(full), 1j if full.dtype.kind == "c" else 1.0)
+        lead = full.shape[: -len(self.spatial)]
+        out = np.empty((*lead, self.half[0], self.size // self.half[0]), dtype)
+        rows = full.reshape(*lead, -1, self.spatial[-1])
+        opposite, columns = self._opposite_rows(), -np.arange(self.half[0])
+
+        def work(part: slice) -> float:
+            here = rows[..., part, : self.half[0]].astype(dtype)
+            gap = rows[..., opposite[part], :].take(columns, axis=-1).conj() - here
+            out[..., part] = (here + gap / 2).swapaxes(-1, -2)
+            return checks.magnitude(gap)
+
+        gap = max(each(work, blocks(len(opposite), max(16, BLOCK // self.half[0]))))
+        if gap > 1e-6 * checks.magnitude(full):
+            raise ValueError(
+                f"{name} is not symmetric: its value at −f must be the conjugate of that at f, and "
+                f"differs by up to {gap:.3g}. Lay it out as np.fft.fftn does; if the zero "
+                "frequency is in the middle, apply np.fft.ifftshift."
+            )
+        return out.reshape(*lead, -1)
+
+    def unfold(self, half: NDArray) -> NDArray:
+        """The inverse of `fold`: spectra laid out as np.fft.fftn does."""
+        lead, length, kept = half.shape[:-1], self.spatial[-1], self.half[0]
+        columns, opposite = half.reshape(*lead, kept, -1), self._opposite_rows()
+        out = np.empty((*lead, len(opposite), length), half.dtype)
+
+        def work(part: slice) -> None:
+            rows = columns[..., part].copy().swapaxes(-1, -2)
+            out[..., part, :kept] = rows
+            out[..., opposite[part], kept:] = rows[..., length - kept : 0 : -1].conj()
+
+        each(work, blocks(len(opposite), max(16, BLOCK // kept)))
+        return out.reshape(*lead, *self.spatial)
+
+    def _opposite_rows(self) -> NDArray:
+        """For each flat index into all axes but the last, the index of the opposite frequency."""
+        index = np.arange(math.prod(self.spatial[:-1])).reshape(self.spatial[:-1])
+        return index[np.ix_(*(-np.arange(n) for n in index.shape))].reshape(-1)

@@ -1,0 +1,180 @@
+"""The deblurring problem and its exact posterior."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+from numpy.typing import NDArray
+
+from spectral_diff.engine import fft
+from spectral_diff.engine.basis import round_off
+from spectral_diff.engine.memory import require_memory
+from spectral_diff.engine.noise import Seed, Streams, normal
+from spectral_diff.engine.pool import BLOCK, blocks, each
+from spectral_diff.model import checks
+from spectral_diff.model.checks import ArrayIn
+from spectral_diff.model.fourier import Fourier
+from spectral_diff.model.frozen import Frozen, read_only
+from spectral_diff.model.gaussian import Gaussian
+from spectral_diff.model.grid import Part
+from spectral_diff.model.modes import Modes, power
+
+LARGEST_UNSCALED = 10.0  # the root mean square pixel up to which data_range may be left out
+
+
+class Problem(Frozen):
+    """Recover x ~ prior from v = psf ⋆ x + σ n, where n is white noise.
+
+    The convolution is `scipy.ndimage.convolve(x, psf, mode="wrap")`.
+
+    Args:
+        prior: The law of x.
+        psf: One axis per spatial axis, with the origin at `n // 2`. It is used as given, and is
+            not normalised.
+        sigma: The noise's standard deviation, in the image's units.
+        data_range: The value that counts as 1. Samplers run on x / data_range, and return results
+            in the image's units. It may be left out when the prior's root mean square pixel is at
+            most 10.
+    """
+
+    prior: Gaussian
+    sigma: float
+    h: NDArray  # the transfer function (F,); shared by the layers, not for users
+    _psf: NDArray | None
+    _range: float | None
+
+    def __init__(
+        self, prior: Gaussian, psf: ArrayIn, sigma: float, data_range: float | None = None
+    ) -> None:
+        self._begin(prior, sigma, data_range)
+        spatial = prior.fourier.grid.spatial
+        psf = checks.psf(psf, spatial)
+        h = fft.multiplier(psf, spatial)
+        self._finish(h, psf, psf.sum() if psf.min() >= 0 else checks.magnitude(h))
+
+    @classmethod
+    def from_transfer(
+        cls, prior: Gaussian, transfer: ArrayIn, sigma: float, data_range: float | None = None
+    ) -> "Problem":
+        """From the blur's eigenvalues, laid out as `np.fft.fftn` does: Ax = ifftn(transfer·x̂)."""
+        problem = cls.__new__(cls)
+        problem._begin(prior, sigma, data_range)
+        grid = prior.fourier.grid
+        values = checks.array(transfer, "transfer", kinds="biufc", copies=2)
+        if values.shape != grid.spatial or not values.any():
+            raise ValueError(
+                f"transfer must be a non-zero array of the prior's spatial shape, {grid.spatial}; "
+                f"got shape {values.shape}. Leave `channel_axis` out; pass a PSF to `Problem`."
+            )
+        h = grid.fold(values, "transfer").astype(complex, copy=False)
+        problem._finish(h, None, checks.magnitude(h))
+        return problem
+
+    def _begin(self, prior: Gaussian, sigma: float, data_range: float | None) -> None:
+        checks.instance(prior, "prior", Gaussian)
+        require_memory(16 * prior.fourier.grid.size, f"A problem of shape {prior.shape}")
+        if data_range is not None:
+            data_range = checks.number(data_range, "data_range", positive=True)
+        sigma = checks.number(sigma, "sigma", positive=True)
+        self._set(
+            prior=prior, sigma=checks.number(sigma, "sigma", 1e-100, 1e100), _range=data_range
+        )
+
+    def _finish(self, h: NDArray, psf: NDArray | None, largest: float) -> None:
+        """Make the zeros of h exact. It is computed in float64, so that they can be told."""
+        floor = (round_off(h.dtype) * largest) ** 2
+        kept = h if self.prior.dtype == np.float64 else np.empty(h.shape, np.complex64)
+
+        def work(block: slice) -> None:
+            np.copyto(h[block], 0, where=power(h[block]) <= floor)
+            kept[block] = h[block]
+
+        each(work, blocks(len(h)))
+        self._set(h=kept, _psf=psf)
+
+    @property
+    def psf(self) -> NDArray:
+        """The PSF as given; for a problem made from a transfer function, one of full size."""
+        if self._psf is not None:
+            return read_only(self._psf)
+        grid = self.prior.fourier.grid
+        return np.fft.fftshift(fft.inverse(self.h[None], grid.spatial)[0]) / math.sqrt(grid.pixels)
+
+    @property
+    def transfer(self) -> NDArray:
+        """The blur's eigenvalues, as `from_transfer` takes them."""
+        return self.prior.fourier.grid.unfold(self.h)
+
+    @property
+    def data_range(self) -> float:
+        """The value that counts as 1 in a sampler's chain."""
+        if self._range is None:
+            form = self.prior.fourier
+
+            def energy(part: Part) -> float:
+                weight, mu = form.grid.weights(part[1]), form.mu[part]
+                return weight @ form.lam[part] + weight[: len(mu)] @ power(mu)
+
+            rms = math.sqrt(sum(each(energy, form.grid.parts(8192))) / math.prod(self.prior.shape))
+            if rms > LARGEST_UNSCALED:
+                raise ValueError(
+                    f"The prior's root mean square pixel is {rms:.3g}, but a chain starts from "
+                    "N(0, I), so its error depends on the units. Give the Problem a data_range: "
+                    "255 for 8-bit values, 65535 for 16-bit, or 1 to run on the values as they are."
+                )
+            self._set(_range=1.0)
+        return vars(self)["_range"]
+
+    def modes(self, part: Part) -> Modes:
+        form, h = self.prior.fourier, self.h[part[1]].astype(complex, copy=False)
+        lam, mu = (
+            form.lam[part].astype(float, copy=False),
+            form.mu[part].astype(complex, copy=False),
+        )
+        return Modes(lam, h, power(h), mu, form.grid.weights(part[1]), self.sigma**2)
+
+    def analyse(self, v: ArrayIn, name: str = "v") -> NDArray:
+        form = self.prior.fourier
+        return form.analyse(form.grid.check(v, name, copies=3))
+
+    def _filter(self, x: ArrayIn, name: str, factor: Callable[[NDArray], NDArray]) -> NDArray:
+        grid = self.prior.fourier.grid
+        y = grid.forward(grid.check(x, name))
+        each(lambda part: np.multiply(y[part], factor(self.h[part[1]]), out=y[part]), grid.parts())
+        return grid.inverse(y)
+
+    def blur(self, x: ArrayIn) -> NDArray:
+        """Ax, the blurred image without noise."""
+        return self._filter(x, "x", lambda h: h)
+
+    def adjoint(self, v: ArrayIn) -> NDArray:
+        """Aᵀv, the image blurred by the flipped PSF."""
+        return self._filter(v, "v", np.conj)
+
+    def observe(self, x: ArrayIn, *, rng: Seed = None) -> NDArray:
+        """An observation Ax + σ n."""
+        v, streams = self.blur(x), Streams(rng)
+        flat = self.prior.fourier.grid.channels_first(v).reshape(-1)
+
+        def work(block: slice) -> None:
+            flat[block] += self.sigma * normal(streams(block.start), flat[block].shape)
+
+        each(work, blocks(len(flat), 2 * BLOCK))
+        return v
+
+    def posterior(self, v: ArrayIn) -> Gaussian:
+        """The exact law of x given the observation v."""
+        form, mean = self.prior.fourier, self.analyse(v)
+        variance = np.empty(mean.shape, mean.real.dtype)
+
+        def work(part: Part) -> None:
+            modes = self.modes(part)
+            response = modes.posterior()
+            response.mean(modes.h, modes.mu, mean[part], out=mean[part])
+            variance[part] = response.variance
+
+        each(work, form.grid.parts())
+        return Gaussian.of(Fourier(form.grid, form.basis, variance, mean))
+
+    def __repr__(self) -> str:
+        return f"Problem(shape={self.prior.shape}, sigma={self.sigma:g})"
