@@ -1,0 +1,1 @@
+"""Schedules, solvers and the chains built on them."""

@@ -1,0 +1,136 @@
+"""A sampler's steps applied to a batch of modes. Values come and go in the user's units."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from spectral_diff.engine import loops
+from spectral_diff.engine.pool import BLOCK
+from spectral_diff.engine.rules import Program, RuleError
+from spectral_diff.model.grid import Grid, Part
+from spectral_diff.model.modes import Modes, Response
+
+ABAR, ABAR_PREV = 0, 1  # the first two columns of every table
+_WORK = 1 << 23  # modes × steps in one task: some milliseconds
+
+
+class DivergenceError(ArithmeticError):
+    """The chain has blown up, so it has no image to return."""
+
+
+@dataclass(frozen=True, eq=False)
+class Chain:
+    """The compiled rules and the table of one sampler, for one `data_range`."""
+
+    step: Program
+    start_rule: Program | None  # None is white noise
+    table: NDArray  # a row per step, in the order taken
+    data_range: float
+    blind: bool  # whether the step ignores g where λ = 0
+    device: str = "cpu"
+
+    def parts(self, grid: Grid) -> list[Part]:
+        """The tasks of a recursion over a whole spectrum."""
+        if self.device == "cuda":
+            return grid.parts(8 * BLOCK)
+        length = min(_WORK // len(self.table), BLOCK, max(grid.size // 8, 1024))
+        return grid.parts(max(length // loops.RUN * loops.RUN, min(length, loops.RUN)))
+
+    def arguments(self, modes: Modes) -> tuple[NDArray, NDArray, float]:
+        """(λ, g, σ²) in the chain's units."""
+        return modes.lam / self.data_range**2, modes.g, modes.sigma2 / self.data_range**2
+
+    def start(self, modes: Modes) -> Response:
+        """The law of y_T."""
+        size, known = len(modes.lam), len(modes.mu)
+        if self.start_rule is None:
+            return Response.zero(modes)._replace(variance=np.full(size, self.data_range**2))
+        out = np.empty((4, size))
+        self.start_rule.loop(loops.evaluate)(*self.arguments(modes), self.table, out)
+        if not np.isfinite(out).all():
+            raise RuleError(f"{self.start_rule.rule} returned NaN or inf. λ and g may be zero.")
+        mean, direct, adjoint, noise = out
+        variance = (noise * self.data_range) ** 2
+        return Response(mean[:known], direct if direct.any() else None, adjoint, variance)
+
+    def jump(self, modes: Modes, rows: slice = slice(None)) -> NDArray:
+        """(P, G, V) of the steps in `rows`, which map ỹ to P ỹ + G r + √V z."""
+        lam, g, sigma2 = self.arguments(modes)
+        if self.blind and not lam.any():
+            lam, g = lam[:1], g[:1]
+        out = self.step.recursion(lam, g, sigma2, self.table[rows], self.device)
+        if not self.step.rule.built_in:
+            self.check_rule(lam, g, sigma2, out.sum(axis=0))
+        out[2] *= self.data_range**2
+        return np.broadcast_to(out, (3, len(modes.lam)))
+
+    def carry(self, modes: Modes, law: Response, jump: NDArray, rows: slice) -> Response:
+        """The law after the steps in `rows`, from the law before them and their `jump`."""
+        (P, G, V), n = jump, len(modes.mu)
+        before, after = _roots(self.table[rows])
+        return Response(
+            after + P[:n] * (law.carry - before) - G[:n] * modes.g[:n],
+            None if law.direct is None else P * law.direct,
+            P * law.gain + G,
+            P * P * law.variance + V,
+        )
+
+    def output(self, modes: Modes) -> Response:
+        """The law of y₀."""
+        return self.carry(modes, self.start(modes), self.jump(modes), slice(None))
+
+    def excess(self, modes: Modes, output: Response) -> NDArray:
+        """Each mode's noise and random bias as a share of 100 (1 + λ). Past 1 it has diverged."""
+        error = output.variance + modes.scatter(output.minus(modes.posterior()))
+        return np.fmin(error / (100 * (self.data_range**2 + modes.lam)), np.inf)
+
+    def advance(
+        self,
+        modes: Modes,
+        table: NDArray,
+        y: NDArray,
+        v: NDArray,
+        z: NDArray,
+        size: NDArray | float,
+    ) -> None:
+        """Take the steps in `table` on y, in place, with the noise size·z[i] at the i-th."""
+        before, after = _roots(table)
+        n, inverse = len(modes.mu), 1 / (size * self.data_range)
+        state = y.astype(complex)
+        state[:n] -= before * modes.mu
+        state *= inverse
+        r = modes.h.conj() * modes.residual(v) * inverse
+        arguments = self.arguments(modes)
+        self.step.loop(loops.advance)(*arguments, table, state, r, np.ascontiguousarray(z, complex))
+        if not self.step.rule.built_in:
+            self.check_rule(*arguments, state)
+        state *= size * self.data_range
+        state[:n] += after * modes.mu
+        y[...] = state
+
+    def check_rule(self, lam: NDArray, g: NDArray, sigma2: float, result: NDArray) -> None:
+        """Where `result` is not finite, tell a fault in the user's rule from an overflow."""
+        broken = np.flatnonzero(~np.isfinite(result))
+        if not len(broken):
+            return
+        rule = self.step.rule
+        for i in {broken[np.argmin(lam[broken] * g[broken])], broken[-1]}:
+            for taken, row in enumerate(self.table):
+                value = self.step.call(lam[i], g[i], sigma2, row)
+                if rule.role == "covariance":
+                    valid, need = value > 0, "above zero"
+                else:
+                    valid, need = np.isfinite(value).all(), "finite"
+                if not valid:
+                    raise RuleError(
+                        f"{rule} returned {np.asarray(value)} at t = {len(self.table) - taken}, "
+                        f"for lam = {lam[i]:.3g} and g = {g[i]:.3g}. It must be {need} at every "
+                        "frequency, also where lam or g is zero."
+                    )
+
+
+def _roots(table: NDArray) -> tuple[float, float]:
+    """√ᾱ before the first of these steps and after the last."""
+    return math.sqrt(table[0, ABAR]), math.sqrt(table[-1, ABAR_PREV])

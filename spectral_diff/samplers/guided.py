@@ -1,0 +1,141 @@
+"""The third level: guidance by a Gaussian guess at v given y_t. DPS, ΠGDM and CGDM."""
+
+import math
+from typing import Any, ClassVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from spectral_diff.engine.rules import Function, Rule
+from spectral_diff.model.checks import ArrayIn
+from spectral_diff.model.problem import Problem
+from spectral_diff.samplers.affine import Affine
+from spectral_diff.samplers.chain import ABAR_PREV
+from spectral_diff.samplers.sampler import Params
+from spectral_diff.samplers.schedule import Schedule
+from spectral_diff.samplers.solvers import DDPM, Solver
+
+
+def guided_step(covariance: Function) -> Function:
+    """The step rule of a covariance rule; `solvers` gives the formula."""
+
+    def step(lam: float, g: float, sigma2: float, t: Any) -> tuple[float, float, float]:
+        lam_t, root = t.abar * lam + t.u, math.sqrt(t.abar)
+        # A covariance that is not positive divides by zero here, and is traced from the result.
+        b = t.solver_q * t.weight * root * lam / max(lam_t * covariance(lam, g, sigma2, t), 0.0)
+        return (t.solver_keep * lam + t.solver_k - b * root * lam * g) / lam_t, b, t.solver_c
+
+    return step
+
+
+class Guided(Affine):
+    """A sampler that follows s_t(y) = ∇log p_t(y) − ½ w ∇‖v − A x̂₀(y)‖², in the norm of C_t⁻¹.
+
+    Args:
+        covariance: A plain function `covariance(lam, g, sigma2, t)` that returns C_t > 0 at one
+            frequency. See `Affine` for `t` and for the keywords that are not listed here.
+        weight: w: a number, or one per step with t = 1 first.
+        solver: `DDPM()` by default, or `DDIM(eta)`.
+    """
+
+    solver: Solver
+    limits: ClassVar = {"weight": (0, math.inf)}
+    _options = (*Affine._options, "solver")
+    _lifts = (guided_step,)
+    _blind = True
+
+    def __init__(
+        self,
+        covariance: Function,
+        *,
+        weight: ArrayIn = 1.0,
+        solver: Solver | None = None,
+        params: Params | None = None,
+        start: Function | None = None,
+        schedule: Schedule | None = None,
+        name: str | None = None,
+    ) -> None:
+        if "weight" in (params or {}):
+            raise ValueError("params cannot have an entry 'weight'. Pass it as `weight=`.")
+        self._setup(
+            Rule(covariance, "covariance", ("C_t",)),
+            {"weight": weight, **(params or {})},
+            solver=solver or DDPM(),
+            start=start,
+            schedule=schedule,
+            name=name or covariance.__name__,
+        )
+
+    def _columns(self) -> dict[str, NDArray]:
+        levels = self.schedule.columns()
+        return levels | self.solver.columns(levels)
+
+    @property
+    def weight(self) -> Any:
+        """The guidance weight: a number, or one per step."""
+        return self.params["weight"]
+
+    def score(self, problem: Problem, v: ArrayIn, y: ArrayIn, t: int) -> NDArray:
+        """The guided score s_t at the image y, as a gradient in the image's units."""
+        chain, table = self.chain(problem), self._row(t)
+        # The score is itself a step: the one whose solver keeps nothing of y and adds no noise.
+        table[0, [self._fields.index(f"solver_{x}") for x in ("keep", "k", "q")]] = 0, -1, 1
+        form, state = problem.prior.fourier, problem.analyse(y, "y")
+        silence = np.broadcast_to(0j, (1, *state.shape))
+        self._advance(chain, problem, table, state, problem.analyse(v), silence)
+        state[:, : form.mu.shape[1]] -= math.sqrt(table[0, ABAR_PREV]) * form.mu
+        if problem.data_range != 1:
+            state *= problem.data_range**-2
+        return self._image(form.synthesise(state))
+
+
+def dps(lam: float, g: float, sigma2: float, t: Any) -> float:
+    return sigma2
+
+
+def pigdm(lam: float, g: float, sigma2: float, t: Any) -> float:
+    return t.u * g + sigma2
+
+
+def cgdm(lam: float, g: float, sigma2: float, t: Any) -> float:
+    lam_t = t.abar * lam + t.u
+    return (t.u * g * lam + sigma2 * lam_t) / lam_t  # one quotient, which the step cancels
+
+
+class DPS(Guided):
+    """Diffusion posterior sampling as Pierret and Galerne idealise it: C_t = (σ²/α) I.
+
+    `alpha` is its weight, and is 1 if neither is given. That diverges on most images:
+    `tune_weight` finds the best one. The keywords are those of `Guided`.
+    """
+
+    aliases: ClassVar = {"alpha": "weight"}
+
+    def __init__(self, alpha: ArrayIn | None = None, **options: Any) -> None:
+        if alpha is not None and "weight" in options:
+            raise TypeError("alpha is DPS's weight. Pass one of alpha and weight.")
+        super().__init__(dps, name=options.pop("name", "DPS"), **options)
+        if alpha is not None:
+            self._change({"alpha": alpha})
+
+    @property
+    def alpha(self) -> Any:
+        """α, which is `weight`."""
+        return self.weight
+
+
+class PiGDM(Guided):
+    """ΠGDM: C_t = (1 − ᾱ_t) A Aᵀ + σ² I. The keywords are those of `Guided`."""
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(pigdm, name=options.pop("name", "PiGDM"), **options)
+
+
+class CGDM(Guided):
+    """C_t = (1 − ᾱ_t) A Σ Σ_t⁻¹ Aᵀ + σ² I, which makes s_t the exact conditional score.
+
+    The keywords are those of `Guided`.
+    """
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(cgdm, name=options.pop("name", "CGDM"), **options)

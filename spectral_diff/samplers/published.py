@@ -1,0 +1,223 @@
+"""Published samplers, as their released code runs them, without clipping or learned variances."""
+
+import math
+from typing import Any, ClassVar, NoReturn
+
+import numpy as np
+from numpy.typing import NDArray
+
+from spectral_diff.engine.pool import each
+from spectral_diff.engine.rules import Rule
+from spectral_diff.model import checks
+from spectral_diff.model.checks import ArrayIn
+from spectral_diff.model.grid import Part
+from spectral_diff.model.modes import power
+from spectral_diff.model.problem import Problem
+from spectral_diff.samplers.affine import Affine, no_law
+from spectral_diff.samplers.chain import Chain
+from spectral_diff.samplers.guided import guided_step
+from spectral_diff.samplers.sampler import Sampler
+from spectral_diff.samplers.schedule import Schedule
+from spectral_diff.samplers.solvers import DDPM
+
+Step = tuple[float, float, float]
+Start = tuple[float, float, float, float]
+_POSITIVE = (1e-30, math.inf)
+_TRAINED = Schedule.linear()  # the levels of the networks that these samplers were released with
+_LEVELS = _TRAINED.sigmas
+_MIDPOINTS = (_LEVELS[1:] + _LEVELS[:-1]) / 2
+
+
+def diffpir(lam: float, g: float, sigma2: float, t: Any) -> Step:
+    rho = t.strength * sigma2 * t.abar / t.u
+    kept = math.sqrt(t.u_prev * (1 - t.zeta) / t.u)
+    b = (math.sqrt(t.abar_prev) - kept * math.sqrt(t.abar)) / (g + rho)
+    jacobian = math.sqrt(t.abar) * lam / (t.abar * lam + t.u)
+    return kept + b * rho * jacobian, b, math.sqrt(t.u_prev * t.zeta)
+
+
+def diffpir_start(lam: float, g: float, sigma2: float, t: Any) -> Start:
+    level = _LEVELS[np.searchsorted(_MIDPOINTS, math.sqrt(sigma2))]
+    noise = math.sqrt(max(t.u - t.abar * level**2, 0.0))
+    return 0.0, math.sqrt(t.abar * (1 + level**2)), 0.0, noise
+
+
+class DiffPIR(Affine):
+    """DiffPIR (yuanzhi-zhu/DiffPIR): a proximal step on x̂₀, then fresh and reused noise.
+
+    By default it visits 100 quadratically spaced levels and stops at the last, short of ᾱ = 1. It
+    starts from v, noised up from the level of `Schedule.linear()` that is nearest σ.
+
+    Args:
+        strength: Λ in ρ = Λσ²/ς_t². The released 7 mixes [0, 1] and [−1, 1] units; in one, 7/4.
+        zeta: The share of fresh noise.
+        options: `schedule`, `start` and `name`.
+    """
+
+    limits: ClassVar = {"strength": _POSITIVE, "zeta": (0, 1)}
+
+    def __init__(self, strength: ArrayIn = 1.75, zeta: ArrayIn = 0.3, **options: Any) -> None:
+        index = np.maximum(999 - (1000 * np.sqrt(np.arange(100) / 99)).astype(int), 0)[::-1]
+        schedule = Schedule.from_sigmas(_LEVELS[index[1:]], final=_LEVELS[0])
+        defaults = {"schedule": schedule, "start": diffpir_start, "name": "DiffPIR"}
+        params = {"strength": strength, "zeta": zeta}
+        super().__init__(diffpir, params=params, **_or(defaults, options))
+
+
+def ddrm(lam: float, g: float, sigma2: float, t: Any) -> Step:
+    lam_t, root = t.abar * lam + t.u, math.sqrt(t.abar_prev)
+    jacobian = math.sqrt(t.abar) * lam / lam_t
+    reused, fresh = math.sqrt((1 - t.eta**2) * t.u_prev), t.eta * math.sqrt(t.u_prev)
+    if g == 0:
+        return root * jacobian + reused * math.sqrt(t.u) / lam_t, 0.0, fresh
+    if t.u_prev * g < t.abar_prev * sigma2:  # the observation is noisier than the next level
+        pull = reused * math.sqrt(g / sigma2)
+        return (root - pull) * jacobian, pull / g, fresh
+    noise = math.sqrt(max(t.u_prev - t.abar_prev * t.eta_b**2 * sigma2 / g, 0.0))
+    return root * (1 - t.eta_b) * jacobian, root * t.eta_b / g, noise
+
+
+def ddrm_start(lam: float, g: float, sigma2: float, t: Any) -> Start:
+    if t.u * g > t.abar * sigma2:
+        return 0.0, 0.0, math.sqrt(t.abar) / g, math.sqrt(max(t.u - t.abar * sigma2 / g, 0.0))
+    return 0.0, 0.0, 0.0, math.sqrt(t.u)
+
+
+class DDRM(Affine):
+    """DDRM (bahjat-kawar/ddrm): each frequency follows v/h while that is less noisy than the chain.
+
+    By default it takes 20 steps, and starts from v/h.
+
+    Args:
+        eta: The share of fresh noise, where it does not follow v/h.
+        eta_b: How far it moves to v/h, where it does.
+        options: `schedule`, `start` and `name`.
+    """
+
+    limits: ClassVar = {"eta": (0, 1), "eta_b": (0, 1)}
+
+    def __init__(self, eta: ArrayIn = 0.85, eta_b: ArrayIn = 1.0, **options: Any) -> None:
+        schedule = _TRAINED.respace(20, "leading")
+        defaults = {"schedule": schedule, "start": ddrm_start, "name": "DDRM"}
+        super().__init__(ddrm, params={"eta": eta, "eta_b": eta_b}, **_or(defaults, options))
+
+
+class DDNM(DDRM):
+    """DDNM+ (wyhuai/DDNM): DDRM's step with `eta_b` = 1, for 100 steps from white noise."""
+
+    def __init__(self, eta: ArrayIn = 0.85, **options: Any) -> None:
+        defaults = {"schedule": _TRAINED.respace(100, "leading"), "start": None, "name": "DDNM+"}
+        super().__init__(eta, 1.0, **_or(defaults, options))
+
+
+def daps(lam: float, g: float, sigma2: float, t: Any) -> Step:
+    level2 = t.u / t.abar
+    above, below, level = 1.0, 1.0, math.sqrt(level2)
+    for lower in (t.solver_1, t.solver_2, t.solver_3, t.solver_4, t.solver_5):  # Euler steps
+        above, below, level = above * (lam + level * lower), below * (lam + level * level), lower
+    delta = t.rate * t.solver_decay
+    q = 1 - delta * (2 * g / t.tau**2 + 1 / level2)
+    # qᴷ, Σ qʲ and Σ q²ʲ over j < K, by doubling: q comes within 1e-8 of −1, where quotients fail.
+    last, first, second = 1.0, 0.0, 0.0
+    for shift in range(9, -1, -1):
+        last, first, second = last * last, first * (1 + last), second * (1 + last * last)
+        bit = float(int(t.langevin_steps) >> shift & 1)
+        first, second = first + bit * last, second + bit * last * last
+        last *= q if bit else 1.0
+    root = math.sqrt(t.abar_prev)
+    a = root / math.sqrt(t.abar) * (delta * first / level2 + last) * above / below
+    noise = math.sqrt(2 * t.abar_prev * delta * second + t.u_prev)
+    return a, 2 * root * delta * first / t.tau**2, noise
+
+
+def daps_start(lam: float, g: float, sigma2: float, t: Any) -> Start:
+    return 0.0, 0.0, 0.0, math.sqrt(t.u)
+
+
+class DAPS(Affine):
+    """DAPS (zhangbingliang2019/DAPS): denoise by 5 Euler steps, run Langevin steps, add noise.
+
+    By default it visits 200 levels from ς = 100 towards 0.1, and is taken to start white. The
+    noises of one level are merged into one, which keeps the law but not the released code's path.
+
+    Args:
+        tau: The noise level that the Langevin steps assume, whatever σ is.
+        rate: Their size at the first level. It falls linearly to about a hundredth.
+        langevin_steps: Their number at each level, up to 1023.
+        options: `schedule`, `start` and `name`.
+    """
+
+    limits: ClassVar = {"tau": _POSITIVE, "rate": _POSITIVE, "langevin_steps": (0, 1023)}
+
+    def __init__(
+        self, tau: ArrayIn = 0.01, rate: ArrayIn = 1e-4, langevin_steps: int = 100, **options: Any
+    ) -> None:
+        levels = np.linspace(0.1 ** (1 / 7), 100 ** (1 / 7), 201)[1:] ** 7
+        defaults = {"schedule": Schedule.from_sigmas(levels), "start": daps_start, "name": "DAPS"}
+        count = checks.count(langevin_steps, "langevin_steps", 0)
+        params = {"tau": tau, "rate": rate, "langevin_steps": count}
+        super().__init__(daps, params=params, **_or(defaults, options))
+
+    def _columns(self) -> dict[str, NDArray]:
+        steps = len(self.schedule)
+        inner = np.linspace(self.schedule.sigmas ** (1 / 7), 0.01 ** (1 / 7), 6) ** 7
+        decay = 1 - 0.99 * np.arange(steps)[::-1] / (steps + 1)
+        levels = {f"solver_{i}": inner[i] for i in range(1, 6)}
+        return self.schedule.columns() | levels | {"solver_decay": decay}
+
+
+def unit_covariance(lam: float, g: float, sigma2: float, t: Any) -> float:
+    return 1.0
+
+
+class ReleasedDPS(Sampler):
+    """DPS as released (DPS2022/diffusion-posterior-sampling): a DDPM step − ζ ∇‖v − A x̂₀‖.
+
+    The norm is not squared, so the step is divided by it. That couples all frequencies: the chain
+    can be run, but has no Gaussian law.
+    """
+
+    limits: ClassVar = {"zeta": (0, math.inf)}
+    _lifts = (guided_step,)
+
+    def __init__(
+        self, zeta: ArrayIn = 0.3, *, schedule: Schedule | None = None, name: str = "Released DPS"
+    ) -> None:
+        rule = Rule(unit_covariance, "covariance", ("C_t",))
+        self._setup(rule, {"zeta": zeta}, schedule=schedule, name=name)
+
+    def _columns(self) -> dict[str, NDArray]:
+        levels, ones = self.schedule.columns(), np.ones(len(self.schedule))
+        return levels | DDPM(final_noise=False).columns(levels) | {"solver_q": ones, "weight": ones}
+
+    def _advance(
+        self, chain: Chain, problem: Problem, table: NDArray, y: NDArray, v: NDArray, z: NDArray
+    ) -> None:
+        for row, noise in zip(table, z, strict=True):
+            t = dict(zip(self._fields, row, strict=True))
+            norm = _residual_norm(problem, t["abar"], t["u"], y, v)
+            t["weight"] = t["zeta"] / norm if norm else 0.0
+            super()._advance(chain, problem, np.array([list(t.values())]), y, v, noise[None])
+
+    def law(self, *arguments: Any, **options: Any) -> NoReturn:
+        """Raise a TypeError that says why there is none."""
+        raise no_law(self)
+
+    solve = law
+
+
+def _residual_norm(problem: Problem, abar: float, u: float, y: NDArray, v: NDArray) -> float:
+    """‖v − A x̂₀(y)‖, in the chain's units."""
+
+    def work(part: Part) -> float:
+        modes, centred = problem.modes(part), y[part].copy()
+        centred[: len(modes.mu)] -= math.sqrt(abar) * modes.mu
+        jacobian = math.sqrt(abar) * modes.lam / (abar * modes.lam + u * problem.data_range**2)
+        return (modes.weight * power(modes.residual(v[part]) - modes.h * jacobian * centred)).sum()
+
+    return math.sqrt(sum(each(work, problem.prior.fourier.grid.parts()))) / problem.data_range
+
+
+def _or(defaults: dict[str, Any], options: dict[str, Any]) -> dict[str, Any]:
+    """`options` over `defaults`. As everywhere, `schedule=None` asks for the default."""
+    return defaults | options | {"schedule": options.get("schedule") or defaults["schedule"]}

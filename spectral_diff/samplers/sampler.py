@@ -1,0 +1,244 @@
+"""The first level: a chain that can be run."""
+
+import copy
+import keyword
+import math
+from collections.abc import Iterator, Mapping
+from types import MappingProxyType
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from spectral_diff.engine.noise import Seed, Streams, white
+from spectral_diff.engine.pool import BLOCK, blocks, each
+from spectral_diff.engine.progress import progress
+from spectral_diff.engine.rules import Lift, Rule
+from spectral_diff.model import checks
+from spectral_diff.model.checks import ArrayIn
+from spectral_diff.model.frozen import Frozen, read_only
+from spectral_diff.model.grid import Part
+from spectral_diff.model.problem import Problem
+from spectral_diff.samplers.chain import Chain, DivergenceError
+from spectral_diff.samplers.schedule import Schedule
+from spectral_diff.samplers.solvers import Solver
+
+Params = Mapping[str, ArrayIn]
+
+
+class Sampler(Frozen):
+    """An immutable chain y_T → y₀ that can be run. `Affine` adds its exact law.
+
+    Attributes:
+        name: Its label in reports.
+        schedule: Its noise levels.
+    """
+
+    name: str
+    schedule: Schedule
+    limits: ClassVar[dict[str, tuple[float, float]]] = {}  # the range of each named parameter
+    aliases: ClassVar[dict[str, str]] = {}
+
+    _options: ClassVar[tuple[str, ...]] = ("name", "schedule", "start")
+    _lifts: ClassVar[tuple[Lift, ...]] = ()  # what turns `_rule` into a step rule
+    _blind: ClassVar[bool] = False
+    _rule: Rule
+    _start: Rule | None = None
+    _params: dict[str, Any]
+    _fields: tuple[str, ...]
+    _table: NDArray
+
+    def _setup(self, rule: Rule, params: Params, **options: Any) -> None:
+        taken = {*self._options, *Schedule.linear(1).columns()}
+        for key in params:
+            usable = str(key).isidentifier() and not keyword.iskeyword(key)
+            if not usable or key in taken or key.startswith(("_", "solver_")):
+                raise ValueError(
+                    f"params cannot have an entry {key!r}. Use a Python name other than "
+                    f"{', '.join(sorted(taken))}."
+                )
+        self._set(_rule=rule, _params=dict.fromkeys(params))
+        if options.get("schedule") is None:
+            options["schedule"] = Schedule.linear()
+        self._change(options | dict(params))
+
+    def _change(self, changes: dict[str, Any]) -> None:
+        params = dict(self._params)
+        for given, value in changes.items():
+            key = self.aliases.get(given, given)
+            if key in params:
+                params[key] = self._checked(key, given, value)
+            elif key not in self._options:
+                known = ", ".join([*params, *self._options])
+                raise TypeError(f"{type(self).__name__} has no setting {key!r}. It has: {known}.")
+            elif key == "start":
+                results = ("mean", "direct", "adjoint", "noise")
+                self._set(_start=None if value is None else Rule(value, "start", results))
+            else:
+                kind = {"name": str, "schedule": Schedule, "solver": Solver}[key]
+                self._set(**{key: checks.instance(value, key, kind)})
+        steps = len(self.schedule)
+        for key, value in params.items():
+            if np.shape(value) not in ((), (steps,)):
+                raise ValueError(
+                    f"{key} must be one number, or one for each of the schedule's {steps} steps; "
+                    f"got shape {np.shape(value)}."
+                )
+        columns = self._columns() | params
+        table = np.empty((steps, len(columns)))
+        for i, column in enumerate(columns.values()):
+            table[::-1, i] = column
+        self._set(_params=params, _fields=tuple(columns), _table=table)
+
+    def _checked(self, key: str, name: str, value: ArrayIn) -> Any:
+        values = checks.array(value, name).astype(float)
+        for end in (values.min(), values.max()):
+            checks.number(end, name, *self.limits.get(key, ()))
+        return values if values.ndim else float(values)
+
+    def _columns(self) -> dict[str, NDArray]:
+        return self.schedule.columns()
+
+    @property
+    def params(self) -> Mapping[str, Any]:
+        """Its named parameters: each a number, or an array with the value for t = 1 first."""
+        items = self._params.items()
+        return MappingProxyType({k: read_only(x) if np.ndim(x) else x for k, x in items})
+
+    def replace(self, **changes: Any) -> Self:
+        """A copy with other `params`, or another `schedule`, `solver`, `start` or `name`."""
+        other = copy.copy(self)
+        other._change(changes)
+        return other
+
+    def chain(self, problem: Problem, device: str = "cpu", lifts: tuple[Lift, ...] = ()) -> Chain:
+        data_range = checks.instance(problem, "problem", Problem).data_range
+        step = self._rule.program(self._fields, *self._lifts, *lifts)
+        start = None if self._start is None else self._start.program(self._fields)
+        return Chain(step, start, self._table, data_range, self._blind, device)
+
+    def run(
+        self, problem: Problem, v: ArrayIn, *, rng: Seed = None, noise: ArrayIn | None = None
+    ) -> NDArray:
+        """Run the chain on the observation v, one step at a time, and return y₀.
+
+        Args:
+            problem: What is being solved.
+            v: The observation.
+            rng: A seed for the chain's noise.
+            noise: Or the noise itself: T + 1 standard normal images. `noise[0]` is the start's
+                (it is y_T / data_range, for a white start), and `noise[i]` is the z of the i-th
+                step taken.
+
+        Raises:
+            DivergenceError: If the chain blows up.
+        """
+        chain, form = self.chain(problem), problem.prior.fourier
+        v = problem.analyse(v)
+        y = np.empty(v.shape, complex)
+        with progress(self.name, len(chain.table)) as report:
+            for batch, z in _noise(problem, len(chain.table) + 1, rng, noise):
+                if batch.start == 0:
+                    self._begin(chain, problem, y, v, z[0])
+                else:
+                    self._advance(chain, problem, chain.table[batch.start - 1 :][: len(z)], y, v, z)
+                report(batch.stop)
+        return self._image(form.synthesise(y.astype(v.dtype, copy=False)))
+
+    def step(
+        self,
+        problem: Problem,
+        v: ArrayIn,
+        y: ArrayIn,
+        t: int,
+        *,
+        noise: ArrayIn | None = None,
+        rng: Seed = None,
+    ) -> NDArray:
+        """One step, from the image y_t to y_{t−1}, for t from 1 to T.
+
+        y is in the image's units. `noise` is a standard normal image, drawn from `rng` if left out.
+        """
+        chain, form = self.chain(problem), problem.prior.fourier
+        table = self._row(t)
+        state, v = problem.analyse(y, "y"), problem.analyse(v)
+        if noise is not None:
+            noise = form.grid.check(noise, "noise")[None]
+        for _, z in _noise(problem, 1, rng, noise):
+            self._advance(chain, problem, table, state, v, z)
+        return self._image(form.synthesise(state))
+
+    def _row(self, t: int) -> NDArray:
+        return self._table[[-checks.count(t, "t", 1, len(self._table))]]
+
+    def _begin(self, chain: Chain, problem: Problem, y: NDArray, v: NDArray, z: NDArray) -> None:
+        def work(part: Part) -> None:
+            modes = problem.modes(part)
+            start = chain.start(modes)
+            y[part] = start.mean(modes.h, modes.mu, v[part]) + np.sqrt(start.variance) * z[part]
+
+        each(work, problem.prior.fourier.grid.parts())
+
+    def _advance(
+        self, chain: Chain, problem: Problem, table: NDArray, y: NDArray, v: NDArray, z: NDArray
+    ) -> None:
+        """Take the steps in `table` on the modes y, in place."""
+        each(
+            lambda part: chain.advance(
+                problem.modes(part), table, y[part], v[part], z[:, *part], 1
+            ),
+            problem.prior.fourier.grid.parts(),
+        )
+
+    def _image(self, image: NDArray) -> NDArray:
+        if not math.isfinite(checks.magnitude(image)):
+            raise self.divergence()
+        return image
+
+    def divergence(self) -> DivergenceError:
+        return DivergenceError(
+            f"{self.name} diverges on this problem. Weaken its guidance (`sd.tune_weight` and "
+            "`sd.stability_limit` find a weight for a guided sampler, `sd.tune` any parameter), "
+            "take more steps, check the Problem's data_range, or use CGDM. `sd.compare` reports "
+            "the error of a diverged chain."
+        )
+
+    def _identity(self) -> tuple:
+        options = (getattr(self, key) for key in self._options if key != "start")
+        return type(self), self._rule, self._start, self._fields, self._table.tobytes(), *options
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Sampler) and self._identity() == other._identity()
+
+    def __hash__(self) -> int:
+        return hash(self._identity())
+
+    def __repr__(self) -> str:
+        shown = (f"{k}={'per step' if np.ndim(x) else f'{x:.4g}'}" for k, x in self._params.items())
+        return f"{self.name}({', '.join([*shown, f'steps={len(self.schedule)}'])})"
+
+
+def _noise(
+    problem: Problem, count: int, rng: Seed, noise: ArrayIn | None
+) -> Iterator[tuple[slice, NDArray]]:
+    """The modes of `count` white images in batches, of which the first holds one image."""
+    form, shape = problem.prior.fourier, problem.prior.shape
+    if noise is not None:
+        if rng is not None:
+            raise ValueError("Both rng and noise were given. Pass one of them.")
+        noise = checks.array(noise, "noise")
+        if noise.shape != (count, *shape):
+            raise ValueError(
+                f"noise must have shape {(count, *shape)}, an image for the start and one for "
+                f"each step; got {noise.shape}."
+            )
+    streams = Streams(rng)
+    later = blocks(count - 1, 4 * BLOCK // math.prod(shape))
+    for batch in [slice(0, 1), *(slice(b.start + 1, b.stop + 1) for b in later)]:
+        if noise is None:
+            yield (
+                batch,
+                form.analyse(white(streams, batch.start, (batch.stop - batch.start, *shape))),
+            )
+        else:
+            yield batch, form.analyse(noise[batch])

@@ -1,0 +1,150 @@
+"""Noise schedules."""
+
+import math
+from typing import Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from spectral_diff.model import checks
+from spectral_diff.model.checks import ArrayIn
+from spectral_diff.model.frozen import Frozen
+
+MOST_STEPS = 10_000_000
+
+
+class Schedule(Frozen):
+    """The noise levels of a chain. Every array has t = 1, the least noisy, first.
+
+    Args:
+        betas: β₁ … β_T, each strictly between 0 and 1.
+    """
+
+    _log_alpha: NDArray  # sums and expm1 of it keep their digits where 1 − ᾱ would not
+    _log_final: float
+
+    def __init__(self, betas: ArrayIn) -> None:
+        values = _sequence(betas, "betas")
+        if values.min() <= 0 or values.max() >= 1:
+            raise ValueError(
+                f"betas must lie strictly between 0 and 1, got {values.min():g} to "
+                f"{values.max():g}. Clip them, for example to [1e-8, 0.999]."
+            )
+        self._keep(np.log1p(-values), 0.0)
+
+    def _keep(self, log_alpha: NDArray, log_final: float) -> "Schedule":
+        if log_final + log_alpha.sum() < -500:
+            raise ValueError(
+                f"The schedule's ᾱ_T is below 1e-217, at {len(log_alpha)} steps. "
+                "Scale its betas by 1000 / steps, which keeps the last level."
+            )
+        self._set(_log_alpha=log_alpha, _log_final=float(log_final))
+        return self
+
+    @classmethod
+    def linear(cls, steps: int = 1000, start: float = 1e-4, end: float = 0.02) -> "Schedule":
+        """β from `start` to `end`, whatever `steps` is. For few steps, `respace` the default."""
+        return cls(np.linspace(start, end, _steps(steps)))
+
+    @classmethod
+    def scaled_linear(
+        cls, steps: int = 1000, start: float = 0.00085, end: float = 0.012
+    ) -> "Schedule":
+        """√β linear, from √start to √end."""
+        first, last = checks.number(start, "start", 0, 1), checks.number(end, "end", 0, 1)
+        return cls(np.linspace(first**0.5, last**0.5, _steps(steps)) ** 2)
+
+    @classmethod
+    def cosine(cls, steps: int = 1000) -> "Schedule":
+        """ᾱ ∝ cos²(π (t/T + 0.008)/2.016), with β at most 0.999."""
+        level = np.cos(np.pi * (np.linspace(0, 1, _steps(steps) + 1) + 0.008) / 2.016) ** 2
+        return cls(np.minimum(1 - level[1:] / level[:-1], 0.999))
+
+    @classmethod
+    def from_sigmas(cls, sigmas: ArrayIn, final: float = 0.0) -> "Schedule":
+        """From rising levels ς of x₀ + ς n, where ᾱ = 1/(1 + ς²). The chain ends at ς = `final`."""
+        levels = np.append(checks.number(final, "final", 0), _sequence(sigmas, "sigmas"))
+        log_abar = -np.log1p(levels**2)
+        if levels.min() < 0 or (np.diff(log_abar) >= 0).any():
+            raise ValueError(
+                f"sigmas must rise strictly from above final={final:g}. "
+                "Reverse them if they fall, and leave out the closing zero."
+            )
+        return cls.__new__(cls)._keep(np.diff(log_abar), log_abar[0])
+
+    def respace(
+        self, steps: int, spacing: Literal["linspace", "leading", "trailing"] = "linspace"
+    ) -> "Schedule":
+        """Keep `steps` of the levels: evenly from first to last, or by diffusers' other rules."""
+        total = len(self)
+        j = np.arange(n := checks.count(steps, "steps", 1, total))
+        choices = {
+            "linspace": np.round(j * (total - 1) / (n - 1)) if n > 1 else [total - 1],
+            "leading": j * (total // n),
+            "trailing": np.round(total - j[::-1] * total / n) - 1,
+        }
+        if spacing not in choices:
+            raise ValueError(f"spacing must be one of {', '.join(choices)}; got {spacing!r}.")
+        ends = np.array(choices[spacing], int) + 1
+        sums = np.add.reduceat(self._log_alpha[: ends[-1]], np.append(0, ends[:-1]))
+        return Schedule.__new__(Schedule)._keep(sums, self._log_final)
+
+    @property
+    def betas(self) -> NDArray:
+        """β₁ … β_T."""
+        return -np.expm1(self._log_alpha)
+
+    @property
+    def abar(self) -> NDArray:
+        """ᾱ₁ … ᾱ_T, which other libraries call `alphas_cumprod`."""
+        return np.exp(self._log_abar[1:])
+
+    @property
+    def sigmas(self) -> NDArray:
+        """ς₁ … ς_T, with ς² = (1 − ᾱ)/ᾱ."""
+        return np.sqrt(np.expm1(-self._log_abar[1:]))
+
+    @property
+    def final(self) -> float:
+        """The level ς at which the chain ends; 0 unless `from_sigmas` set it."""
+        return math.sqrt(abs(math.expm1(-self._log_final)))
+
+    @property
+    def _log_abar(self) -> NDArray:
+        return np.cumsum(np.append(self._log_final, self._log_alpha))
+
+    def columns(self) -> dict[str, NDArray]:
+        log_abar = self._log_abar
+        abar, u = np.exp(log_abar), np.abs(np.expm1(log_abar))
+        return {
+            "abar": abar[1:],
+            "abar_prev": abar[:-1],
+            "u": u[1:],
+            "u_prev": u[:-1],
+            "beta": self.betas,
+            "step": np.arange(1.0, len(self) + 1),
+        }
+
+    def __len__(self) -> int:
+        return len(self._log_alpha)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Schedule) and np.array_equal(self._log_abar, other._log_abar)
+
+    def __hash__(self) -> int:
+        return hash(len(self))
+
+    def __repr__(self) -> str:
+        return f"Schedule(steps={len(self)}, abar_T={self.abar[-1]:.3g})"
+
+
+def _steps(steps: int) -> int:
+    return checks.count(steps, "steps", 1, MOST_STEPS)
+
+
+def _sequence(values: ArrayIn, name: str) -> NDArray:
+    result = checks.array(values, name, copies=20)
+    if result.ndim != 1:
+        raise ValueError(f"{name} must have one value per step, got shape {result.shape}.")
+    _steps(len(result))
+    return result.astype(float)
