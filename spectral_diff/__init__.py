@@ -1,0 +1,40 @@
+"""Exact errors of diffusion posterior samplers, and deblurring with error bars."""
+
+import importlib
+from types import ModuleType
+
+from spectral_diff import dense
+from spectral_diff.analysis.compare import Result, compare
+from spectral_diff.analysis.study import causes, study
+from spectral_diff.analysis.sweep import Failure, sweep
+from spectral_diff.analysis.tune import tune, tune_schedule, tune_weight
+from spectral_diff.engine.pool import get_threads, set_threads
+from spectral_diff.engine.rules import RuleError
+from spectral_diff.model import psf
+from spectral_diff.model.distance import wasserstein
+from spectral_diff.model.gaussian import Gaussian
+from spectral_diff.model.problem import Problem
+from spectral_diff.samplers.affine import Affine, exact_start
+from spectral_diff.samplers.chain import DivergenceError
+from spectral_diff.samplers.cliff import stability, stability_limit
+from spectral_diff.samplers.guided import CGDM, DPS, Guided, PiGDM
+from spectral_diff.samplers.published import DAPS, DDNM, DDRM, DiffPIR, ReleasedDPS
+from spectral_diff.samplers.sampler import Sampler
+from spectral_diff.samplers.schedule import Schedule
+from spectral_diff.samplers.solvers import DDIM, DDPM
+
+__version__ = "0.1.0"
+__all__ = [
+    "CGDM", "DAPS", "DDIM", "DDNM", "DDPM", "DDRM", "DPS", "Affine", "DiffPIR", "DivergenceError",
+    "Failure", "Gaussian", "Guided", "PiGDM", "Problem", "ReleasedDPS", "Result", "RuleError",
+    "Sampler", "Schedule", "causes", "compare", "dense", "exact_start", "get_threads", "psf",
+    "set_threads", "stability", "stability_limit", "study", "sweep", "tune", "tune_schedule",
+    "tune_weight", "wasserstein",
+]  # fmt: skip
+
+
+def __getattr__(name: str) -> ModuleType:
+    """Load `plot` and `torch` at first use: they import matplotlib and PyTorch."""
+    if name in ("plot", "torch"):
+        return importlib.import_module(f"spectral_diff.{name}")
+    raise AttributeError(f"module 'spectral_diff' has no attribute {name!r}")

@@ -1,0 +1,1 @@
+"""Comparing, explaining, tuning and auditing samplers."""

@@ -1,0 +1,206 @@
+"""Tuning samplers on their exact W₂, averaged over observations. Nothing is sampled.
+
+Each function takes one problem or several, and returns an ordinary sampler that is no worse than
+its starting point. For several problems it minimises the root mean square of W₂ per pixel, and
+the result diverges on none of them.
+"""
+
+import math
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from spectral_diff.analysis.search import Cost, Problems, Tuned, best
+from spectral_diff.model import checks
+from spectral_diff.samplers.affine import require_affine
+from spectral_diff.samplers.guided import Guided
+from spectral_diff.samplers.schedule import Schedule
+
+Weighted = TypeVar("Weighted", bound=Guided)
+Axis = Callable[[float], Any]  # maps [0, 1] onto a parameter's values
+_KNOTS = 10
+_ROUGHNESS = 1e-3  # without it, log weights zigzag for a gain of a percent or two
+
+
+def tune(
+    sampler: Tuned,
+    problem: Problems,
+    over: str | Iterable[str] | Mapping[str, tuple[float, float]],
+    *,
+    device: str = "cpu",
+) -> Tuned:
+    """Tune named parameters of any affine sampler.
+
+    Args:
+        sampler: The starting point.
+        problem: One problem or several.
+        over: A name from `sampler.params`, several, or a mapping of names to (low, high). A
+            parameter that has a value per step keeps its shape, and its largest value is tuned.
+        device: Where the passes over the whole spectrum run.
+    """
+    require_affine(sampler)
+    names = [over] if isinstance(over, str) else list(over)
+    if not names:
+        raise ValueError(f"over is empty. Name some of: {', '.join(sampler.params)}.")
+    axes, origin = {}, []
+    for name in names:
+        key = sampler.aliases.get(name, name)
+        if key not in sampler.params:
+            known = ", ".join(sampler.params) or "none; give it `params`"
+            raise ValueError(f"over names {name!r}, but {sampler.name}'s parameters are: {known}.")
+        limits = over[name] if isinstance(over, Mapping) else sampler.limits.get(key)
+        axes[key], position = _axis(sampler.params[key], limits or (-math.inf, math.inf))
+        origin.append(position)
+
+    def build(point: NDArray) -> Tuned:
+        return sampler.replace(**{k: axes[k](x) for k, x in zip(axes, point, strict=True)})
+
+    def find(cost: Cost) -> Tuned:
+        return build(_in_cube(lambda point: cost(build(point)), np.array(origin)))
+
+    return best(
+        build(np.array(origin)) if _outside(sampler, over) else sampler, problem, find, device
+    )
+
+
+def tune_weight(
+    sampler: Weighted, problem: Problems, per_step: bool = False, *, device: str = "cpu"
+) -> Weighted:
+    """The best constant guidance weight or, with `per_step`, the best smooth weight over time.
+
+    Per-step weights tuned on a spectral model are due to Benita, Elad and Keshet
+    (arXiv 2602.07715). Here the log weight is a monotone-cubic curve through 10 knots.
+    """
+    steps = len(checks.instance(sampler, "sampler", Guided).schedule)
+    axis, position = _axis(np.max(sampler.weight), (0, math.inf))
+    levels = np.log(sampler.schedule.sigmas)
+
+    def find(cost: Cost) -> Weighted:
+        point = _in_cube(lambda x: cost(sampler.replace(weight=axis(x[0]))), np.array([position]))
+        if not per_step or steps == 1:
+            return sampler.replace(weight=axis(point[0]))
+        time = (levels - levels[0]) / (levels[-1] - levels[0])
+
+        def build(knots: NDArray) -> Weighted:
+            return sampler.replace(weight=axis(point[0]) * np.exp(_curve(knots, time)))
+
+        def smooth_cost(knots: NDArray) -> float:
+            return cost(build(knots)) + _ROUGHNESS * (np.diff(knots, 2) ** 2).sum()
+
+        guess = np.full(min(_KNOTS, steps), -0.2)  # clear of the cliff
+        return build(_descend(smooth_cost, [guess], [(-30, 30)] * len(guess)))
+
+    return best(sampler, problem, find, device)
+
+
+def tune_schedule(
+    sampler: Tuned,
+    problem: Problems,
+    steps: int,
+    *,
+    sigma_range: tuple[float, float] = (1e-5, 1e3),
+    device: str = "cpu",
+) -> Tuned:
+    """The best noise levels for a budget of steps, starting from `schedule.respace(steps)`.
+
+    Read them from the result's `schedule.sigmas`, `.abar` or `.betas`. `sigma_range` bounds the
+    levels ς that are tried: narrow it to those that a network was trained on.
+    """
+    schedule = require_affine(sampler).schedule
+    start = sampler.replace(schedule=schedule.respace(steps))
+    low, high = (math.log(checks.number(x, "sigma_range", positive=True)) for x in sigma_range)
+    low = max(low, math.log(1.001 * schedule.final)) if schedule.final else low
+    if high - low < 0.1:
+        raise ValueError(f"sigma_range must be (low, high), well apart; got {sigma_range}.")
+    middle, count = (low + high) / 2, min(_KNOTS, steps - 1)
+
+    def build(x: NDArray) -> Tuned:
+        """x holds two ends, and knots of the log of the gaps between levels, all in log ς."""
+        ends = min(x[:2]), max(*x[:2], min(x[:2]) + 0.01)
+        gaps = np.exp(_curve(x[2:], np.linspace(0, 1, steps - 1)))
+        shares = np.append(0, np.cumsum(gaps)) / gaps.sum() if steps > 1 else np.ones(1)
+        levels = np.exp(ends[0] + (ends[1] - ends[0]) * shares)
+        return sampler.replace(schedule=Schedule.from_sigmas(levels, schedule.final))
+
+    def find(cost: Cost) -> Tuned:
+        ends = [(-5, 3), (-5, 1), (-3, 5), (middle - 1, middle + 1)]
+        guesses = [np.append(np.clip(x, low, high - 0.01), np.zeros(count)) for x in ends]
+        bounds = [(low, high - 0.01)] * 2 + [(-4, 4)] * count
+        return build(_descend(lambda x: cost(build(x)), guesses, bounds))
+
+    levels = np.log(start.schedule.sigmas)
+    if levels[0] < low - 2e-3 or levels[-1] > high + 2e-3:
+        start = build(np.append([low, high], np.zeros(count)))
+    return best(start, problem, find, device)
+
+
+def _outside(sampler: Any, over: Any) -> bool:
+    """Whether the starting values break the bounds that were asked for."""
+    if not isinstance(over, Mapping):
+        return False
+    values = {name: np.max(sampler.params[sampler.aliases.get(name, name)]) for name in over}
+    return any(not low <= values[name] <= high for name, (low, high) in over.items())
+
+
+def _axis(value: Any, limits: tuple[float, float]) -> tuple[Axis, float]:
+    """A scale for one parameter, and where its present value lies on it."""
+    (low, high), top = limits, float(np.ravel(value)[np.argmax(np.abs(value))])
+    if not low < high:
+        raise ValueError(f"over must give bounds as (low, high), got {limits}.")
+    shape, size = value / top if top else 1.0, abs(top) or 1.0
+    there: Callable[[Any], Any]
+    back: Callable[[Any], Any]
+    if math.isinf(high) and low >= 0:
+        low, high, there, back = max(low, 1e-20 * size), 1e10 * max(size, low), np.log, np.exp
+    elif math.isinf(high - low):
+        low, high, unit = max(low, -1e6 * size), min(high, 1e6 * size), 1e-8 * size
+        there, back = (lambda x: np.arcsinh(x / unit)), (lambda y: unit * np.sinh(y))
+    else:
+        there, back = (np.log, np.exp) if low > 0 else (float, float)
+    first, span = there(low), there(high) - there(low)
+    position = (there(np.clip(top, low, high)) - first) / span
+    return lambda x: shape * np.clip(back(first + x * span), low, high), position
+
+
+def _in_cube(cost: Callable[[NDArray], float], point: NDArray) -> NDArray:
+    """A minimum in the unit cube. Each axis is scanned whole, since the start may have diverged."""
+    from scipy.optimize import minimize, minimize_scalar
+
+    point = point.copy()
+    for i in range(len(point)):
+
+        def along(x: float, i: int = i) -> float:
+            return cost(np.where(np.arange(len(point)) == i, x, point))
+
+        coarse = min([point[i], *np.linspace(0, 1, 121)], key=along)
+        bounds = max(coarse - 1 / 120, 0), min(coarse + 1 / 120, 1)
+        fine = minimize_scalar(along, bounds=bounds, options={"xatol": 1e-7}).x
+        point[i] = min(coarse, fine, key=along)
+    if len(point) == 1:
+        return point
+    corners = [point, *(point + np.diag(np.where(point > 0.5, -0.02, 0.02)))]
+    options = {"initial_simplex": corners, "xatol": 1e-5, "fatol": 1e-5, "adaptive": True}
+    return minimize(
+        cost, point, method="Nelder-Mead", bounds=[(0, 1)] * len(point), options=options
+    ).x
+
+
+def _descend(cost: Callable[[NDArray], float], guesses: list[NDArray], bounds: list) -> NDArray:
+    """A local minimum near the best of `guesses`."""
+    from scipy.optimize import minimize
+
+    guess = min(guesses, key=cost)
+    options = {"maxiter": 80, "ftol": 1e-5, "eps": 1e-6}
+    found = minimize(cost, guess, method="SLSQP", bounds=bounds, options=options).x
+    return min(guess, found, key=cost)
+
+
+def _curve(knots: NDArray, at: NDArray) -> NDArray:
+    """A smooth curve through even knots on [0, 1], which does not overshoot them."""
+    from scipy.interpolate import PchipInterpolator
+
+    if len(knots) < 2:
+        return np.zeros(len(at))
+    return PchipInterpolator(np.linspace(0, 1, len(knots)), knots)(at)

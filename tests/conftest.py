@@ -1,0 +1,38 @@
+from importlib.resources import files
+
+import imageio.v3 as iio
+import pytest
+from hypothesis import HealthCheck, settings
+
+import spectral_diff as sd
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=60,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def grass():
+    return iio.imread(files("spectral_diff") / "data/grass.png") / 255
+
+
+@pytest.fixture(scope="session")
+def problem(grass):
+    return sd.Problem(sd.Gaussian.from_texture(grass[:128, :128]), sd.psf.shake(9, 0), 10 / 255)
+
+
+@pytest.fixture(scope="session")
+def v(problem):
+    return problem.observe(problem.prior.sample(rng=0), rng=1)
+
+
+@pytest.fixture
+def threads():
+    yield sd.set_threads
+    sd.set_threads(None)

@@ -1,0 +1,121 @@
+import math
+import pickle
+import subprocess
+import sys
+from types import ModuleType
+
+import numba
+import numpy as np
+import pytest
+from cases import close
+from numba.core import event
+
+import spectral_diff as sd
+
+SHORT = sd.Schedule.linear().respace(40)
+PRELUDE = "import math, numpy as np, spectral_diff as sd\n"
+
+
+def typed(source, **names):
+    """The scope of code typed at a prompt, which has no file."""
+    scope = {"__name__": "__main__", **names}
+    exec(PRELUDE + source, scope)
+    return scope
+
+
+def w2(problem, sampler):
+    return sd.compare(problem, sampler)[0].w2
+
+
+def test_own_rules_get_everything(problem, v):
+    def cgdm(lam, g, sigma2, t):
+        lam_t = t.abar * lam + 1 - t.abar
+        jacobian, root = math.sqrt(t.abar) * lam / lam_t, math.sqrt(1 - t.beta)
+        gain = t.c * jacobian / ((1 - t.abar) * g * lam / lam_t + sigma2)
+        a = (1 - t.beta * (1 / lam_t + gain * jacobian * g)) / root
+        return a, t.beta * gain / root, np.sqrt(t.beta)
+
+    weights = np.linspace(0.5, 1, 40)
+    own = sd.Affine(cgdm, params={"c": weights}, schedule=SHORT, start=lambda *_: (0, 0, 0, 1))
+    built_in = sd.CGDM(weight=weights, schedule=SHORT)
+    assert sd.wasserstein(own.law(problem, v), built_in.law(problem, v)) < 1e-9
+    close(own.run(problem, v, rng=0), built_in.run(problem, v, rng=0))
+    close(*(row.curve for row in sd.compare(problem, [own, built_in], curves=True)))
+
+
+def test_a_rule_is_compiled_once(problem):
+    source = "def rule(lam, g, sigma2, t): return t.scale * t.u * g + sigma2"
+    sampler = sd.Guided(typed(source)["rule"], params={"scale": 1})
+    close(w2(problem, sampler), w2(problem, sd.PiGDM()))
+    with event.install_recorder("numba:compile") as recorder:
+        other = sd.Guided(typed(source)["rule"], params={"scale": np.full(40, 2)}, schedule=SHORT)
+        for changed in (other, sampler.replace(scale=3, weight=0.5, solver=sd.DDIM(1))):
+            assert w2(problem, changed) != w2(problem, sampler)
+    assert not recorder.buffer
+
+
+@pytest.mark.parametrize(
+    ("source", "change"),
+    [
+        ("K = 10\ndef rule(lam, g, s, t): return K * s", "K = 20"),
+        ("K = np.array([10.])\ndef rule(lam, g, s, t): return K[0] * s", "K[0] = 20"),
+        ("def k(): return 10\ndef rule(lam, g, s, t): return k() * s", "def k(): return 20"),
+        ("K = 10\n@njit\ndef k(): return K\ndef rule(lam, g, s, t): return k() * s", "K = 20"),
+        ("config.K = 10\ndef rule(lam, g, s, t): return config.K * s", "config.K = 20"),
+        ("def rule(lam, g, s, t, k=10): return k * s", "rule.__defaults__ = (20,)"),
+        ("rule = (lambda k: lambda lam, g, s, t: k * s)(10)",
+         "rule.__closure__[0].cell_contents = 20"),
+        ("def rule(lam, g, s, t): return 10 * s",
+         "rule.__code__ = (lambda l, g, s, t: 20 * s).__code__"),
+    ],
+)  # fmt: skip
+def test_a_changed_rule_never_runs_stale(problem, source, change):
+    scope = typed(source, njit=numba.njit, config=ModuleType("config"))
+    sampler = sd.Guided(scope["rule"])
+    close(w2(problem, sampler), w2(problem, sd.DPS(1 / 10)))
+    exec(change, scope)
+    close(w2(problem, sampler), w2(problem, sd.DPS(1 / 20)))
+    close(w2(problem, pickle.loads(pickle.dumps(sampler))), w2(problem, sd.DPS(1 / 20)))
+
+
+def test_a_rule_from_a_prompt_runs_in_another_process(problem):
+    scope = typed("K = 2\ndef half(x): return x / K\nrule = lambda lam, g, s, t: half(t.u) * g + s")
+    sampler = sd.Guided(scope["rule"])
+    code = "import pickle, sys, spectral_diff as sd; print(sd.compare(*pickle.load(sys.stdin.buffer))[0].w2)"  # noqa: E501
+    sent = pickle.dumps((problem, sampler))
+    done = subprocess.run([sys.executable, "-c", code], input=sent, capture_output=True, check=True)
+    close(float(done.stdout), w2(problem, sampler))
+
+
+@pytest.mark.parametrize(
+    ("kind", "body", "message"),
+    [
+        (sd.Guided, "return open('x')", "cannot be compiled.*open"),
+        (sd.Guided, "return t.alpha_bar", "alpha_bar.*t has: abar"),
+        (sd.Guided, "return missing * g", "missing"),
+        (sd.Guided, "return g, g", "must return"),
+        (sd.Affine, "return 1.0, 2.0", "a, b, c"),
+        (sd.Affine, "pass", "a, b, c"),
+        (sd.Guided, "return g - 0.5", "above zero"),
+        (sd.Guided, "return lam", "returned 0.0 at t = 40"),
+        (sd.Guided, "return -1.0 if t.step == 7 else 1.0", "at t = 7"),
+        (sd.Guided, "return math.sqrt(g - 0.5)", "above zero"),
+        (sd.Affine, "return 0.5, 0.0, math.sqrt(g - 0.5)", "finite"),
+    ],
+)
+def test_a_faulty_rule_gets_a_short_error(problem, v, kind, body, message):
+    sampler = kind(typed(f"def mine(lam, g, sigma2, t): {body}")["mine"], schedule=SHORT)
+    for call in (lambda: sampler.law(problem, v), lambda: sd.compare(problem, sampler)):
+        with pytest.raises(sd.RuleError, match=message) as caught:
+            call()
+        assert "`mine`" in str(caught.value)
+        assert len(str(caught.value)) < 500
+
+
+def test_malformed_rules_and_params_are_refused():
+    with pytest.raises(TypeError, match="plain function"):
+        sd.Guided(lambda lam, g: g)
+    with pytest.raises(ValueError, match="'abar'"):
+        sd.Guided(lambda *_: 1.0, params={"abar": 1})
+    with pytest.raises(ValueError, match="1000 steps"):
+        sd.Guided(lambda *_: 1.0, params={"k": [1, 2]})

@@ -1,0 +1,203 @@
+import io
+import math
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
+
+import numpy as np
+import pytest
+from cases import assume_stable, cases, close, fixed_case, observations, samplers
+from hypothesis import assume, given, settings
+from scipy import stats
+
+import spectral_diff as sd
+from spectral_diff import dense
+from spectral_diff.engine import progress
+
+SHORT = sd.Schedule.linear().respace(50)
+
+
+def noised(law, abar):
+    identity = np.eye(len(law.mean))
+    return dense.Gaussian(math.sqrt(abar) * law.mean, abar * law.covariance + (1 - abar) * identity)
+
+
+def support_of(case):
+    values, vectors = np.linalg.eigh(case.matrices.covariance)
+    return vectors[:, values > 1e-13 * values[-1]]
+
+
+def project(law, basis):
+    return dense.Gaussian(basis.T @ law.mean, basis.T @ law.covariance @ basis)
+
+
+def dense_curve(case, twin, v, start=None, basis=None):
+    posterior, levels = dense.posterior(case.matrices, v), np.append(1, np.cumprod(1 - twin.betas))
+    laws = list(dense.laws(twin, case.matrices, v, start))[::-1]
+    pairs = [(law, noised(posterior, abar)) for law, abar in zip(laws, levels, strict=True)]
+    if basis is not None:
+        pairs = [[project(law, basis) for law in pair] for pair in pairs]
+    return np.array([dense.wasserstein(*pair) for pair in pairs])
+
+
+@given(cases(), samplers())
+def test_curves_and_kinds_match_dense(case, pair):
+    sampler, twin = pair
+    assume_stable(sampler, case)
+    (row,), v = sd.compare(case.problem, sampler, case.v, curves=True, maps=True), case.v.ravel()
+    close(row.curve, dense_curve(case, twin, v))
+    close(row.curve_support, dense_curve(case, twin, v, basis=support_of(case)))
+    gap = dense.law(twin, case.matrices, v).mean - case.posterior().mean
+    close([row.bias, row.bias_support], [np.linalg.norm(x) for x in (gap, gap @ support_of(case))])
+    whole = [np.hypot(row.bias, row.spread), np.hypot(row.w2_support, row.w2_off)]
+    close([*whole, row.w2_per_pixel * v.size**0.5, np.linalg.norm(row.maps.w2)], [row.w2] * 4)
+    planes = case.problem.prior.fourier.grid.channels_first(gap.reshape(case.shape))
+    waves = np.fft.fftn(planes, axes=range(1, planes.ndim), norm="ortho")
+    close(row.maps.bias, np.linalg.norm(waves, axis=0))
+
+
+@settings(max_examples=25)
+@given(cases(), samplers())
+def test_the_average_is_over_all_observations(case, pair):
+    sampler, twin = pair
+    assume_stable(sampler, case)
+    assume(case.v.size <= 16)
+    curves = np.array([dense_curve(case, twin, v) for v in observations(case)])
+    close(
+        sd.compare(case.problem, sampler, curves=True)[0].curve, np.sqrt((curves**2).mean(axis=0))
+    )
+
+
+@given(cases(), samplers())
+def test_exact_start_and_causes_match_dense(case, pair):
+    sampler, twin = pair
+    assume_stable(sampler, case)
+    v, truth = case.v.ravel(), case.posterior()
+    start = noised(truth, np.prod(1 - twin.betas))
+    yardstick = dense.Sampler("CGDM", 1, twin.betas, twin.eta, twin.final_noise)
+    law, started = (dense.law(twin, case.matrices, v, x) for x in (None, start))
+    best = dense.law(yardstick, case.matrices, v, start)
+    (row,) = table = sd.causes(case.problem, sampler, case.v)
+    pairs = (law, truth), (law, started), (started, best), (best, truth)
+    close([row.w2, row.start, row.guidance, row.step_size], [dense.wasserstein(*x) for x in pairs])
+    assert "do not add up" in str(table)
+    (row,) = sd.compare(case.problem, sampler.replace(start=sd.exact_start), case.v, curves=True)
+    close(row.curve, dense_curve(case, twin, v, start))
+
+
+@given(cases(), samplers())
+def test_calibration_matches_dense(case, pair):
+    sampler, twin = pair
+    assume_stable(sampler, case)
+    assume(twin.eta is None and twin.final_noise)  # otherwise the law can be singular
+    law, truth = dense.law(twin, case.matrices, case.v.ravel()), case.posterior()
+    (row,) = sd.compare(case.problem, sampler, case.v, calibration=True)
+    (mean, cov), (true_mean, true_cov) = (project(x, support_of(case)) for x in (law, truth))
+    ratio, gap = np.linalg.solve(cov, true_cov), mean - true_mean
+    kl = np.trace(ratio) - len(gap) - np.linalg.slogdet(ratio)[1] + gap @ np.linalg.solve(cov, gap)
+    close(row.kl, kl / 2)
+    shift, wide, true = law.mean - truth.mean, np.diag(law.covariance), np.diag(truth.covariance)
+    close(row.psnr, -10 * np.log10(np.mean(shift**2 + wide + true)))
+    close(row.psnr_mean, -10 * np.log10(np.mean(shift**2 + true)))
+    error, reach = stats.norm(shift, np.sqrt(true)), stats.norm.ppf(0.975) * np.sqrt(wide)
+    close(row.coverage, np.mean(error.cdf(reach) - error.cdf(-reach)))
+
+
+def test_averaged_coverage_is_what_experiments_find(problem):
+    sampler, rng, hits = sd.DDRM(), np.random.default_rng(0), []
+    solution = sampler.solve(problem)
+    for truth in problem.prior.sample(40, rng=rng):
+        law = solution.law(problem.observe(truth, rng=rng))
+        hits.append(np.mean(np.abs(law.mean - truth) <= 1.96 * law.std))
+    expected = sd.compare(problem, sampler, calibration=True)[0].coverage
+    assert abs(np.mean(hits) - expected) < 4 * stats.sem(hits)
+
+
+def test_the_radial_profile_is_the_rms_of_the_map(problem):
+    maps = sd.compare(problem, sd.PiGDM(), maps=True)[0].maps
+    ring = np.rint(128 * np.hypot(*np.meshgrid(*[np.fft.fftfreq(128)] * 2)))
+    close(maps.radial_bias, [np.sqrt(np.mean(maps.bias[ring == k] ** 2)) for k in np.unique(ring)])
+
+
+@given(cases(), samplers())
+def test_the_safe_weight_keeps_every_step_above_minus_one(case, pair):
+    sampler, twin = pair
+    assume(np.max(sampler.weight) > 1e-6)
+    found = sd.stability(sampler, case.problem)
+    assume(found.safe_weight < 1e6)
+    assert found.safe_weight == sd.stability_limit(sampler, case.problem)
+    weight = sampler.weight / found.weight * found.safe_weight
+    twin = dense.Sampler(twin.name, weight, twin.betas, twin.eta, twin.final_noise)
+    slopes = [
+        dense._step(twin, case.matrices, case.v.ravel(), t + 1)[0] for t in range(len(twin.betas))
+    ]
+    least = [np.linalg.eigvalsh(slope)[0] for slope in slopes]
+    close([min(least), least[found.step - 1]], [-1, -1])
+    grid = case.problem.prior.fourier.grid
+    phase = np.tensordot(found.frequency, np.indices(grid.spatial), 1)
+    waves = [
+        grid.as_given(np.multiply.outer(e, np.exp(2j * np.pi * phase)))
+        for e in np.eye(grid.channels)
+    ]
+    waves = np.reshape(waves, (grid.channels, -1)) / grid.pixels**0.5
+    close(np.linalg.eigvalsh(waves.conj() @ slopes[found.step - 1] @ waves.T)[0], -1)
+
+
+@pytest.mark.parametrize("sampler", [sd.DPS(0.1), sd.PiGDM(schedule=SHORT), sd.CGDM()], ids=repr)
+def test_the_cliff_is_where_the_chain_diverges(problem, sampler):
+    found = sd.stability(sampler, problem)
+    near = [sampler.replace(weight=found.cliff_weight * x) for x in (1 - 1e-5, 1 + 1e-5)]
+    assert [row.diverged for row in sd.compare(problem, near)] == [False, True]
+    assert found.safe_weight < found.cliff_weight
+    close(found.cliff_share * found.cliff_weight, sampler.weight)
+
+
+def test_nothing_diverges_without_a_prior_to_guide():
+    problem = sd.Problem(sd.Gaussian(np.zeros(6)), [1.0], 0.1)
+    assert sd.stability(sd.DPS(), problem).cliff_weight == math.inf
+
+
+def test_tables_keep_names_as_text_and_lead_with_the_support_in_colour():
+    case, name = fixed_case(channels=3, axis=-1), "[bold]<b>x"
+    result = sd.study(case.problem, [sd.CGDM(name=name), sd.DDRM()], case.v)
+    assert str(result).count(name) == 3
+    assert "<b>" not in result._repr_html_()
+    text = str(result.report)
+    assert text.index("W₂ on support") < text.index("W₂ total")
+    assert "data range 1" in text
+    record = result.report.records()[1]
+    assert record["w2"] == result.report["DDRM"].w2
+    assert {type(x) for x in record.values()} <= {str, int, float, bool}
+
+
+@pytest.fixture(params=["serial", "processes", "dask"])
+def executor(request):
+    if request.param == "serial":
+        yield None
+    elif request.param == "processes":
+        with ProcessPoolExecutor(2, get_context("spawn")) as pool:
+            yield pool
+    else:
+        from distributed import Client, LocalCluster
+
+        options = {"host": "127.0.0.1", "dashboard_address": None, "threads_per_worker": 1}
+        with LocalCluster(n_workers=2, **options) as cluster, Client(cluster) as client:
+            yield client.get_executor()
+
+
+def test_a_sweep_keeps_its_order_and_names_a_failure(executor, problem, monkeypatch):
+    class Terminal(io.StringIO):
+        def isatty(self):
+            return True
+
+    monkeypatch.setattr("sys.stderr", screen := Terminal())
+    monkeypatch.setattr(progress, "PATIENCE", 0)
+    monkeypatch.setenv("TERM", "xterm")
+    problems = [sd.Problem(problem.prior, problem.psf, sigma) for sigma in (0.3, 0.02, 0.1)]
+    unscaled = sd.Problem(sd.Gaussian(np.ones(4), mean=200), [1], 1)
+    listed = [sd.CGDM(schedule=SHORT), sd.Guided(lambda lam, g, s2, t: 2 * t.u * g + s2)]
+    with pytest.warns(UserWarning, match="Case 1 failed.*data_range"):
+        first, failure, *others = sd.sweep([problems[0], unscaled, *problems[1:]], listed, executor)
+    assert "Sweep" in screen.getvalue()
+    assert [first, *others] == [sd.compare(x, listed) for x in problems]
+    assert failure.case == 1
+    assert list(sd.sweep({"b": problem, "a": problem}, listed[0], executor)) == ["b", "a"]

@@ -1,0 +1,77 @@
+import numpy as np
+import pytest
+
+import spectral_diff as sd
+
+SHORT = sd.Schedule.linear().respace(100)
+
+
+def w2(problem, sampler):
+    (row,) = sd.compare(problem, sampler)
+    return np.inf if row.diverged else row.w2
+
+
+@pytest.mark.parametrize("sigma", [1e-4, 0.01, 0.3])
+@pytest.mark.parametrize("sampler", [sd.DPS(), sd.PiGDM(schedule=SHORT)], ids=repr)
+def test_a_constant_weight_is_within_one_percent_of_a_fine_scan(problem, sampler, sigma):
+    problem = sd.Problem(problem.prior, problem.psf, sigma)
+    cliff = sd.stability(sampler, problem).cliff_weight
+    shares = np.append(np.geomspace(1e-3, 0.9, 100), np.linspace(0.9, 1, 50))
+    scan = min(w2(problem, sampler.replace(weight=cliff * x)) for x in shares)
+    tuned = sd.tune_weight(sampler, problem)
+    assert type(tuned) is type(sampler)
+    assert w2(problem, tuned) < 1.01 * scan
+
+
+def test_weights_per_step_beat_a_constant_that_the_cliff_holds_back(grass, problem):
+    problem = sd.Problem(sd.Gaussian.from_texture(grass[:256, :256]), problem.psf, problem.sigma)
+    constant, varying = (sd.tune_weight(sd.DPS(), problem, per_step) for per_step in (False, True))
+    assert w2(problem, varying) < w2(problem, constant) / 1.5
+    assert w2(problem, sd.tune_weight(varying, problem)) <= w2(problem, varying)
+
+
+def test_a_tuned_schedule_beats_even_spacing(problem):
+    tuned = sd.tune_schedule(sd.CGDM(), problem, steps=50)
+    assert w2(problem, tuned) < w2(problem, sd.CGDM(schedule=sd.Schedule.linear().respace(50))) / 5
+    exported = sd.CGDM(schedule=sd.Schedule.from_sigmas(tuned.schedule.sigmas))
+    assert w2(problem, exported) == pytest.approx(w2(problem, tuned), rel=1e-9)
+
+
+@pytest.mark.parametrize("steps", [1, 2, 3, 20])
+@pytest.mark.parametrize("sampler", [sd.PiGDM(), sd.DiffPIR()], ids=repr)
+def test_a_tuned_schedule_keeps_its_budget_and_range(problem, sampler, steps):
+    tuned = sd.tune_schedule(sampler, problem, steps, sigma_range=(0.02, 50))
+    assert len(tuned.schedule) == steps
+    assert 0.0199 < tuned.schedule.sigmas[0] <= tuned.schedule.sigmas[-1] < 50.1
+
+
+def test_tuning_an_own_rule_finds_the_exact_score(problem):
+    def rule(lam, g, sigma2, t):
+        return t.scale * t.u * g * lam / (t.abar * lam + t.u) + t.noise * sigma2
+
+    sampler = sd.Guided(rule, params={"scale": 20, "noise": 0.1})
+    tuned = sd.tune(sampler, problem, over=["scale", "noise"])
+    assert w2(problem, tuned) < 1.01 * w2(problem, sd.CGDM())
+    assert 2 <= sd.tune(sampler, problem, over={"scale": (2, 3)}).params["scale"] <= 3
+
+
+@pytest.mark.parametrize("sampler", [sd.DiffPIR(), sd.DDRM(), sd.DAPS()], ids=repr)
+def test_published_samplers_improve(problem, sampler):
+    assert w2(problem, sd.tune(sampler, problem, list(sampler.params)[:2])) < w2(problem, sampler)
+
+
+def test_one_setting_serves_several_problems(problem):
+    stiff = sd.Problem(sd.Gaussian.power_law((64, 64), std=0.3), sd.psf.disc(2), 0.01)
+    assert w2(stiff, sd.tune_weight(sd.DPS(), problem)) == np.inf
+    for tuned in (
+        sd.tune(sd.DPS(), [problem, stiff], "alpha"),
+        sd.tune_weight(sd.DPS(), [problem, stiff], True),
+    ):
+        assert max(w2(problem, tuned), w2(stiff, tuned)) < np.inf
+
+
+def test_tuning_says_what_it_cannot_do(problem):
+    with pytest.raises(ValueError, match="strength, zeta"):
+        sd.tune(sd.DiffPIR(), problem, over="rho")
+    with pytest.raises(sd.DivergenceError, match="No setting"):
+        sd.tune(sd.DPS(100), problem, over={"alpha": (50, 200)})
