@@ -4,6 +4,7 @@ import importlib
 from types import ModuleType
 
 from spectral_diff import dense
+from spectral_diff.analysis.audit import Audit, assert_samples, audit
 from spectral_diff.analysis.compare import Result, compare
 from spectral_diff.analysis.study import causes, study
 from spectral_diff.analysis.sweep import Failure, sweep
@@ -14,6 +15,9 @@ from spectral_diff.model import psf
 from spectral_diff.model.distance import wasserstein
 from spectral_diff.model.gaussian import Gaussian
 from spectral_diff.model.problem import Problem
+from spectral_diff.model.units import convert
+from spectral_diff.restore.deblur import Deblurred, deblur, fit
+from spectral_diff.restore.field import ConvergenceError
 from spectral_diff.samplers.affine import Affine, exact_start
 from spectral_diff.samplers.chain import DivergenceError
 from spectral_diff.samplers.cliff import stability, stability_limit
@@ -25,12 +29,50 @@ from spectral_diff.samplers.solvers import DDIM, DDPM
 
 __version__ = "0.1.0"
 __all__ = [
-    "CGDM", "DAPS", "DDIM", "DDNM", "DDPM", "DDRM", "DPS", "Affine", "DiffPIR", "DivergenceError",
-    "Failure", "Gaussian", "Guided", "PiGDM", "Problem", "ReleasedDPS", "Result", "RuleError",
-    "Sampler", "Schedule", "causes", "compare", "dense", "exact_start", "get_threads", "psf",
-    "set_threads", "stability", "stability_limit", "study", "sweep", "tune", "tune_schedule",
-    "tune_weight", "wasserstein",
-]  # fmt: skip
+    "CGDM",
+    "DAPS",
+    "DDIM",
+    "DDNM",
+    "DDPM",
+    "DDRM",
+    "DPS",
+    "Affine",
+    "Audit",
+    "ConvergenceError",
+    "Deblurred",
+    "DiffPIR",
+    "DivergenceError",
+    "Failure",
+    "Gaussian",
+    "Guided",
+    "PiGDM",
+    "Problem",
+    "ReleasedDPS",
+    "Result",
+    "RuleError",
+    "Sampler",
+    "Schedule",
+    "assert_samples",
+    "audit",
+    "causes",
+    "compare",
+    "convert",
+    "deblur",
+    "dense",
+    "exact_start",
+    "fit",
+    "get_threads",
+    "psf",
+    "set_threads",
+    "stability",
+    "stability_limit",
+    "study",
+    "sweep",
+    "tune",
+    "tune_schedule",
+    "tune_weight",
+    "wasserstein",
+]
 
 
 def __getattr__(name: str) -> ModuleType:

@@ -34,7 +34,7 @@ def squared_curves(chain: Chain, modes: Modes, v: NDArray | None) -> NDArray:
             batch = lam[chosen], g[chosen], state.compress(chosen, axis=1)
             if chain.blind and not batch[0].any() and np.ptp(batch[2][2]) == 0:
                 batch = lam[chosen][:1], g[:1], _merged(batch[2])
-            side[1:] = chain.step.track(*batch[:2], sigma2, chain.table, batch[2], chain.device)
+            side[1:] = chain.on_device("track")(*batch[:2], sigma2, chain.table, batch[2])
     out *= scale**2
 
     noisy = abar * posterior.variance + (1 - abar) * scale**2

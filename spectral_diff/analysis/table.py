@@ -5,10 +5,7 @@ import html
 import io
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Generic, TypeVar
-
-if TYPE_CHECKING:
-    from rich.console import Group
+from typing import Any, Generic, TypeVar
 
 Row = TypeVar("Row")
 
@@ -56,25 +53,21 @@ class Table(Generic[Row]):
     def _cells(self) -> list[list[str]]:
         return [[_cell(row, key) for key in self.columns.values()] for row in self.rows]
 
-    def __rich__(self) -> "Group":
+    def __repr__(self) -> str:
         from rich import box, table
-        from rich.console import Group
+        from rich.console import Console
         from rich.text import Text
 
         grid = table.Table(
             box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 0, 0, 1)
         )
         for i, heading in enumerate(self.columns):
-            grid.add_column(heading, justify="right" if i else "left", overflow="fold")
+            grid.add_column(heading, justify="right" if i else "left")
         for cells in self._cells():
             grid.add_row(*map(Text, cells))  # as Text, a name is never read as markup
-        return Group(grid, *map(Text, self.notes))
-
-    def __repr__(self) -> str:
-        from rich.console import Console
-
         out = io.StringIO()
-        Console(file=out, width=120, force_jupyter=False, color_system=None).print(self)
+        console = Console(file=out, width=1000, force_jupyter=False, color_system=None)
+        console.print(grid, *map(Text, self.notes), sep="\n")
         return "\n".join(line.rstrip() for line in out.getvalue().splitlines())
 
     def _repr_html_(self) -> str:

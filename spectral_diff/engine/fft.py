@@ -31,6 +31,13 @@ def half_size(shape: tuple[int, ...]) -> int:
     return (shape[-1] // 2 + 1) * math.prod(shape[:-1])
 
 
+def fast_length(length: int) -> int:
+    """The least length from this one up that transforms quickly."""
+    import pyfftw
+
+    return int(pyfftw.next_fast_len(length))
+
+
 def _new_plan(count: int, shape: tuple[int, ...], dtype: np.dtype, inverse: bool) -> Any:
     import pyfftw  # late, since it imports SciPy's transforms and, if installed, Dask
 

@@ -5,9 +5,10 @@ They are templates: `Program` compiles a copy of each with `rule`, `Step` and `W
 frequencies the inner one, which vectorises and stays in the first-level cache.
 """
 
+import math
 from typing import Any
 
-import numpy as np
+from numba.extending import register_jitable
 from numba.np.unsafe.ndarray import to_fixed_tuple
 from numpy.typing import NDArray
 
@@ -15,6 +16,28 @@ rule: Any = None  # rule(lam, g, sigma2, t)
 Step: Any = None  # the named tuple t. Passed by value, what depends on t alone leaves the loop
 WIDTH = 0  # its length
 RUN = 256
+FASTMATH = {"contract", "reassoc", "nsz", "arcp"}
+Triple = tuple[float, float, float]
+
+
+@register_jitable(fastmath=FASTMATH, forceinline=True)
+def compose(P: float, G: float, V: float, step: Triple) -> Triple:
+    a, b, c = step
+    return a * P, a * G + b, a * a * V + c * c
+
+
+@register_jitable(fastmath=FASTMATH, forceinline=True)
+def follow(M: float, N: float, V: float, r: float, step: Triple) -> Triple:
+    a, b, c = step
+    N, M, V = compose(N, M, V, (a, b * r, c))
+    return M, N, V
+
+
+@register_jitable(fastmath=FASTMATH, forceinline=True)
+def squared_gap(M: float, N: float, V: float, m: float, p: float, t: Any) -> float:
+    bias = M - math.sqrt(t.abar_prev) * m
+    spread = math.sqrt(V) - math.sqrt(t.abar_prev * p + t.u_prev)
+    return bias * bias + N * N + spread * spread
 
 
 def recursion(lam: NDArray, g: NDArray, sigma2: float, table: NDArray, out: NDArray) -> None:
@@ -27,10 +50,7 @@ def recursion(lam: NDArray, g: NDArray, sigma2: float, table: NDArray, out: NDAr
         for n in range(len(table)):
             t = Step(*to_fixed_tuple(table[n], WIDTH))
             for i in range(len(lams)):
-                a, b, c = rule(lams[i], gs[i], sigma2, t)
-                P[i] = a * P[i]
-                G[i] = a * G[i] + b
-                V[i] = a * a * V[i] + c * c
+                P[i], G[i], V[i] = compose(P[i], G[i], V[i], rule(lams[i], gs[i], sigma2, t))
 
 
 def advance(
@@ -62,14 +82,10 @@ def track(
         for n in range(len(table)):
             t = Step(*to_fixed_tuple(table[n], WIDTH))
             for i in range(len(lams)):
-                a, b, c = rule(lams[i], gs[i], sigma2, t)
-                M[i] = a * M[i] + b * r[i]
-                N[i] = a * N[i]
-                V[i] = a * a * V[i] + c * c
-            total, root = 0.0, np.sqrt(t.abar_prev)
+                M[i], N[i], V[i] = follow(M[i], N[i], V[i], r[i], rule(lams[i], gs[i], sigma2, t))
+            total = 0.0
             for i in range(len(lams)):
-                spread = np.sqrt(V[i]) - np.sqrt(t.abar_prev * p[i] + t.u_prev)
-                total += weight[i] * ((M[i] - root * m[i]) ** 2 + N[i] ** 2 + spread**2)
+                total += weight[i] * squared_gap(M[i], N[i], V[i], m[i], p[i], t)
             out[n] += total
 
 

@@ -22,6 +22,7 @@ Result = TypeVar("Result")
 
 BLOCK = 1 << 15  # elements for which a few NumPy temporaries stay in cache
 _threads: int | None = None
+_local = threading.local()
 
 
 def get_threads() -> int:
@@ -63,15 +64,20 @@ def each(
 ) -> list[Result]:
     """Map `function` over `items` on the pool, keeping their order.
 
-    The caller works too, so calls may nest, and Ctrl-C takes effect after one item.
+    The caller works too, so Ctrl-C takes effect after one item. A call from inside another runs
+    on its own thread alone.
     Floating-point warnings are off inside: overflow is a result that callers look for.
     """
     results: list[Any] = [None] * len(items)
     tickets = itertools.count()
     stop = threading.Event()
 
+    nested = getattr(_local, "busy", False)
+    helpers = 0 if nested or len(items) < 2 else get_threads() - 1
+
     def work(report: Callable[[int], None] = lambda done: None) -> None:
         try:
+            _local.busy = nested or helpers > 0
             with np.errstate(all="ignore"):
                 while not stop.is_set() and (i := next(tickets)) < len(items):
                     results[i] = function(items[i])
@@ -79,8 +85,9 @@ def each(
         except BaseException:
             stop.set()
             raise
+        finally:
+            _local.busy = nested
 
-    helpers = get_threads() - 1 if len(items) > 1 else 0
     futures = [_executor(helpers).submit(work) for _ in range(min(helpers, len(items) - 1))]
     try:
         with progress(label, len(items)) as report:

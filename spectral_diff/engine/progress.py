@@ -15,7 +15,7 @@ def _watched() -> bool:
 
 
 @contextmanager
-def progress(label: str | None, total: int) -> Iterator[Callable[[int], None]]:
+def progress(label: str | None, total: int | None) -> Iterator[Callable[[int], None]]:
     """Yield a function to call with the number of items done. No label means no bar."""
     if label is None or not _watched() or not _screen.acquire(blocking=False):
         yield lambda done: None

@@ -22,7 +22,6 @@ from spectral_diff.engine.jit import clone, serial
 Function = Callable[..., Any]
 Lift = Callable[[Function], Function]  # builds one rule on another
 
-_FASTMATH = frozenset({"contract", "reassoc", "nsz", "arcp"})
 _KEPT_PROGRAMS = 128
 _programs: dict[str, "Program"] = {}
 
@@ -77,7 +76,7 @@ class Rule:
 
         Users' rules go without: it would also turn √x·√x into x, and hide a negative x.
         """
-        return tuple(sorted(_FASTMATH | {"nnan"} if self.built_in else _FASTMATH))
+        return tuple(sorted(loops.FASTMATH | {"nnan"} if self.built_in else loops.FASTMATH))
 
     def program(self, fields: tuple[str, ...], *lifts: Lift) -> "Program":
         """The loops for this rule as it stands now, under `lifts`, for a `t` with these fields."""
@@ -114,6 +113,10 @@ class Program:
                     copy, on_disk=self.rule.built_in, fastmath=set(self.rule.flags)
                 )
             return self._loops[template]
+
+    def validate(self) -> None:
+        """Raise a RuleError if the rule cannot be compiled."""
+        self.loop(loops.recursion)
 
     @functools.cached_property
     def _compiled(self) -> Any:
@@ -167,16 +170,14 @@ class Program:
             except (ArithmeticError, ValueError):  # `math` raises where compiled code gives NaN
                 return np.nan
 
-    def recursion(
-        self, lam: NDArray, g: NDArray, sigma2: float, table: NDArray, device: str
-    ) -> NDArray:
+    def recursion(self, lam: NDArray, g: NDArray, sigma2: float, table: NDArray) -> NDArray:
         """(P, G, V), stacked."""
         out = np.empty((3, len(lam)))
         self.loop(loops.recursion)(lam, g, sigma2, table, out)
         return out
 
     def track(
-        self, lam: NDArray, g: NDArray, sigma2: float, table: NDArray, state: NDArray, device: str
+        self, lam: NDArray, g: NDArray, sigma2: float, table: NDArray, state: NDArray
     ) -> NDArray:
         """The weighted squared W₂ after each step; see `loops.track`."""
         out = np.zeros(len(table))

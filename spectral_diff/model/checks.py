@@ -101,6 +101,16 @@ def count(value: Any, name: str, low: float = 1, high: float = math.inf) -> int:
     return result
 
 
+def per_axis(value: ArrayIn, name: str, ndim: int) -> NDArray:
+    """`value` as a positive number for each of `ndim` axes."""
+    values = array(value, name).astype(float).reshape(-1)
+    if len(values) not in (1, ndim) or values.min() <= 0:
+        raise ValueError(
+            f"{name} must be one positive number, or {ndim}, one per axis; got {value}."
+        )
+    return np.broadcast_to(values, ndim)
+
+
 def instance(value: Any, name: str, kind: type) -> Any:
     """`value`, which must be a `kind`."""
     if not isinstance(value, kind):

@@ -91,6 +91,9 @@ class Fourier:
         out = np.empty((channels, *self.lam.shape), np.result_type(self.lam, 1j))
 
         def work(block: slice) -> None:
+            if self.basis is None:
+                out[..., block] = np.eye(channels)[..., None] * self.lam[:, block]
+                return
             u = bases.vectors(self.basis, channels, block)
             out[..., block] = np.einsum("fij,jf,fkj->ikf", u, self.lam[:, block], u.conj())
 

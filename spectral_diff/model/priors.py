@@ -178,6 +178,20 @@ def _waves(grid: Grid, image: NDArray, periodic_component: bool, dtype: np.dtype
     return waves
 
 
+def resampled(form: Fourier, grid: Grid) -> Fourier:
+    """The covariance of `form` on another grid, with zero mean. The spectrum is interpolated."""
+    if form.grid.spatial == grid.spatial:
+        return Fourier.build(grid, form.lam.astype(float), form.basis, 0.0)
+    full = form.grid.unfold(form.matrices()).astype(complex, copy=False)
+    for axis, (old, new) in enumerate(zip(form.grid.spatial, grid.spatial, strict=True), 2):
+        below, share = np.divmod(np.fft.fftfreq(new) * old, 1)
+        share, below = share.reshape(-1, *[1] * (full.ndim - axis - 1)), below.astype(int)
+        lower, upper = (full.take(below + i, axis, mode="wrap") for i in (0, 1))
+        full = lower + share * (upper - lower)
+    lam, basis = bases.diagonalise(grid.fold(full, "prior"))
+    return Fourier.build(grid, np.maximum(lam, 0), basis, 0.0)
+
+
 def power_law(shape: Sequence[int], exponent: float, std: float, mean: ArrayIn) -> Fourier:
     power, grid = -checks.number(exponent, "exponent", -20, 20) / 2, _grid(shape)
     lowest = 1 / max(grid.spatial) ** 2
@@ -188,10 +202,7 @@ def matern(
     shape: Sequence[int], length: ArrayIn, smoothness: float, std: float, mean: ArrayIn
 ) -> Fourier:
     nu, grid = checks.number(smoothness, "smoothness", positive=True), _grid(shape)
-    lengths = checks.array(length, "length").reshape(-1)
-    if len(lengths) not in (1, len(grid.spatial)) or lengths.min() <= 0:
-        raise ValueError(f"length must be one positive number, or one per axis; got {length}.")
-    scales = np.broadcast_to(2 * np.pi * lengths / math.sqrt(2 * nu), len(grid.spatial))
+    scales = 2 * np.pi * checks.per_axis(length, "length", len(grid.spatial)) / math.sqrt(2 * nu)
 
     def density(f: list[NDArray]) -> NDArray:
         terms = ((scale * x) ** 2 for scale, x in zip(scales, f, strict=True))

@@ -70,6 +70,15 @@ class Problem(Frozen):
         problem._finish(h, None, checks.magnitude(h))
         return problem
 
+    def like(self, prior: Gaussian, sigma: float, data_range: float | None = None) -> "Problem":
+        """A problem with this blur and another prior of the same spatial shape."""
+        problem = Problem.__new__(Problem)
+        problem._begin(prior, sigma, data_range)
+        if prior.fourier.grid.spatial != self.prior.fourier.grid.spatial:
+            raise ValueError(f"prior must have the spatial shape of {self.prior}, got {prior}.")
+        problem._set(h=self.h, _psf=self._psf)
+        return problem
+
     def _begin(self, prior: Gaussian, sigma: float, data_range: float | None) -> None:
         checks.instance(prior, "prior", Gaussian)
         require_memory(16 * prior.fourier.grid.size, f"A problem of shape {prior.shape}")

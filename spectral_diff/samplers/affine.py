@@ -159,7 +159,7 @@ class Affine(Sampler):
             self._require_stable(chain, modes, law)
 
         each(work, chain.parts(form.grid), self.name)
-        return form.synthesise(out)
+        return self._image(form.synthesise(out))
 
     def _output(self, chain: Chain, modes: Modes) -> Response:
         return self._require_stable(chain, modes, chain.output(modes))

@@ -1,7 +1,12 @@
 """A sampler's steps applied to a batch of modes. Values come and go in the user's units."""
 
+import importlib
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
+from types import ModuleType
+from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -30,6 +35,17 @@ class Chain:
     data_range: float
     blind: bool  # whether the step ignores g where λ = 0
     device: str = "cpu"
+
+    def __post_init__(self) -> None:
+        if self.device not in ("cpu", "cuda"):
+            raise ValueError(f'device must be "cpu" or "cuda", got {self.device!r}.')
+        if self.device == "cuda":
+            _cuda().require()
+
+    def on_device(self, loop: Literal["recursion", "track"]) -> Callable[..., NDArray]:
+        if self.device == "cuda":
+            return partial(getattr(_cuda(), loop), self.step)
+        return getattr(self.step, loop)
 
     def parts(self, grid: Grid) -> list[Part]:
         """The tasks of a recursion over a whole spectrum."""
@@ -60,7 +76,7 @@ class Chain:
         lam, g, sigma2 = self.arguments(modes)
         if self.blind and not lam.any():
             lam, g = lam[:1], g[:1]
-        out = self.step.recursion(lam, g, sigma2, self.table[rows], self.device)
+        out = self.on_device("recursion")(lam, g, sigma2, self.table[rows])
         if not self.step.rule.built_in:
             self.check_rule(lam, g, sigma2, out.sum(axis=0))
         out[2] *= self.data_range**2
@@ -129,6 +145,10 @@ class Chain:
                         f"for lam = {lam[i]:.3g} and g = {g[i]:.3g}. It must be {need} at every "
                         "frequency, also where lam or g is zero."
                     )
+
+
+def _cuda() -> ModuleType:
+    return importlib.import_module("spectral_diff.engine.cuda")
 
 
 def _roots(table: NDArray) -> tuple[float, float]:

@@ -20,7 +20,7 @@ def guided_step(covariance: Function) -> Function:
     """The step rule of a covariance rule; `solvers` gives the formula."""
 
     def step(lam: float, g: float, sigma2: float, t: Any) -> tuple[float, float, float]:
-        lam_t, root = t.abar * lam + t.u, math.sqrt(t.abar)
+        lam_t, root = t.abar * lam + t.u, t.solver_root
         # A covariance that is not positive divides by zero here, and is traced from the result.
         b = t.solver_q * t.weight * root * lam / max(lam_t * covariance(lam, g, sigma2, t), 0.0)
         return (t.solver_keep * lam + t.solver_k - b * root * lam * g) / lam_t, b, t.solver_c

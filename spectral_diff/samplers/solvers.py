@@ -20,8 +20,9 @@ class Solver(ABC):
     def columns(self, levels: dict[str, NDArray]) -> dict[str, NDArray]:
         abar, before = levels["abar"], levels["abar_prev"]
         k, q, c = self._table(abar / before, levels["beta"], levels["u"], levels["u_prev"])
-        keep = np.sqrt(abar) * np.sqrt(before)
-        return {"solver_keep": keep, "solver_k": k, "solver_q": q, "solver_c": c}
+        root = np.sqrt(abar)
+        columns = {"root": root, "keep": root * np.sqrt(before), "k": k, "q": q, "c": c}
+        return {f"solver_{name}": column for name, column in columns.items()}
 
     @abstractmethod
     def _table(

@@ -1,0 +1,122 @@
+"""The recursion on a GPU, through numba-cuda: the CPU's rules, with a thread per frequency.
+
+Each thread of the pool has a stream and a page-locked buffer of its own, so one block's copies
+overlap another's kernel.
+"""
+
+import functools
+import threading
+from typing import Any
+
+import numpy as np
+from numba import cuda
+from numpy.typing import NDArray
+
+from spectral_diff.engine.capture import freeze
+from spectral_diff.engine.jit import clone
+from spectral_diff.engine.loops import compose, follow, squared_gap
+from spectral_diff.engine.rules import Program
+
+rule: Any = None  # filled in for each copy, as in `loops`
+_THREADS = 256
+_FEWEST_BLOCKS = 128  # numba warns about a launch with fewer
+_local = threading.local()
+
+
+def require() -> None:
+    if not cuda.is_available():
+        raise RuntimeError(
+            'device="cuda" needs an NVIDIA GPU with its driver, and the package\'s `cuda` extra. '
+            'No usable GPU was found. Pass device="cpu".'
+        )
+
+
+def _recursion(data: NDArray, sigma2: float, table: NDArray, out: NDArray) -> None:
+    i = cuda.grid(1)
+    if i < data.shape[1]:
+        lam, g, P, G, V = data[0, i], data[1, i], 1.0, 0.0, 0.0
+        for n in range(len(table)):
+            P, G, V = compose(P, G, V, rule(lam, g, sigma2, table[n]))
+        out[0, i], out[1, i], out[2, i] = P, G, V
+
+
+def _track(data: NDArray, sigma2: float, table: NDArray, out: NDArray) -> None:
+    i = cuda.grid(1)
+    if i < data.shape[1]:
+        lam, g, M, N, V = data[0, i], data[1, i], data[2, i], data[3, i], data[4, i]
+        r, m, p, weight = data[5, i], data[6, i], data[7, i], data[8, i]
+        for n in range(len(table)):
+            M, N, V = follow(M, N, V, r, rule(lam, g, sigma2, table[n]))
+            cuda.atomic.add(
+                out, (n, i % out.shape[1]), weight * squared_gap(M, N, V, m, p, table[n])
+            )
+
+
+@functools.lru_cache(maxsize=64)
+def source(template: Any, program: Program) -> Any:
+    """`template` with the program's rule as a device function, ready to compile."""
+    device_rule = freeze(program.function, cuda.jit(device=True))
+    return clone(template, program.key, {"rule": device_rule})
+
+
+@functools.lru_cache(maxsize=64)
+def _kernel(template: Any, program: Program) -> Any:
+    program.validate()
+    return cuda.jit(source(template, program))
+
+
+def records(program: Program, table: NDArray) -> NDArray:
+    """The table as an array whose items have the attributes of `t`."""
+    fields = np.dtype([(name, float) for name in program.fields], align=True)
+    return np.ascontiguousarray(table).view(fields).reshape(-1)
+
+
+def _staging(size: int) -> NDArray:
+    if getattr(_local, "size", 0) < size:
+        _local.buffer, _local.size, _local.stream = cuda.pinned_array(size), size, cuda.stream()
+    return _local.buffer[:size]
+
+
+def _launch(
+    template: Any,
+    program: Program,
+    rows: list,
+    sigma2: float,
+    table: NDArray,
+    shape: tuple[int, int],
+) -> NDArray:
+    """Run a kernel on the stacked `rows`, and return its output, which has this shape."""
+    count = len(rows[0])
+    host = _staging(len(rows) * count + shape[0] * shape[1])
+    data, result = (
+        host[: len(rows) * count].reshape(-1, count),
+        host[len(rows) * count :].reshape(shape),
+    )
+    np.stack(rows, out=data)
+    stream = _local.stream
+    if template is _track:
+        result[:] = 0
+        out = cuda.to_device(result, stream)
+    else:
+        out = cuda.device_array(shape, stream=stream)
+    inputs = cuda.to_device(data, stream), sigma2, cuda.to_device(records(program, table), stream)
+    blocks = max(-(-count // _THREADS), _FEWEST_BLOCKS)
+    _kernel(template, program)[blocks, _THREADS, stream](*inputs, out)
+    out.copy_to_host(result, stream)
+    stream.synchronize()
+    return result.copy()
+
+
+def recursion(program: Program, lam: NDArray, g: NDArray, sigma2: float, table: NDArray) -> NDArray:
+    """As `Program.recursion`."""
+    return _launch(_recursion, program, [lam, g], sigma2, table, (3, len(lam)))
+
+
+def track(
+    program: Program, lam: NDArray, g: NDArray, sigma2: float, table: NDArray, state: NDArray
+) -> NDArray:
+    """As `Program.track`. Each step has several sums, so that threads seldom wait for one."""
+    lanes = min(max(2**19 // len(table), 32), 1024)
+    return _launch(_track, program, [lam, g, *state], sigma2, table, (len(table), lanes)).sum(
+        axis=1
+    )

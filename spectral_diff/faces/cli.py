@@ -1,0 +1,234 @@
+"""The `spectral-diff` command."""
+
+import logging
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Annotated, Any
+
+import numpy as np
+import typer
+from numpy.typing import NDArray
+
+import spectral_diff as sd
+from spectral_diff.faces import writing
+from spectral_diff.faces.reading import NAMED_PSFS, Picture, read_picture, read_psf
+from spectral_diff.model import checks
+from spectral_diff.restore import measured
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, rich_markup_mode=None)
+
+_TEXTURE = Path(__file__).parents[1] / "data" / "grass.png"
+_PSF_HELP = f"An image, a text table, or {NAMED_PSFS}."
+_TABLES, _FIGURES = (
+    ("report", "causes", "stability"),
+    ("curves", "gallery", "frequencies", "profile"),
+)
+_FILES = [f"{x}.{end}" for x in _TABLES for end in ("csv", "json")] + [f"{x}.png" for x in _FIGURES]
+
+Force = Annotated[bool, typer.Option("--force", help="Replace files that exist.")]
+ChannelAxis = Annotated[
+    int | None, typer.Option(help="The axis of the channels, if the file does not say.")
+]
+Volume = Annotated[bool, typer.Option("--volume", help="Read every axis as spatial.")]
+Pedestal = Annotated[float | None, typer.Option(help="The PSF's dark level; found by default.")]
+
+
+def _version(asked: bool) -> None:
+    if asked:
+        typer.echo(f"spectral-diff {sd.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def main(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
+    """Exact errors of diffusion posterior samplers, and deblurring with error bars."""
+
+
+@contextmanager
+def _plain_messages() -> Iterator[None]:
+    """Show warnings and users' mistakes as single lines on standard error."""
+    logging.getLogger("tifffile").setLevel(logging.CRITICAL)
+    with warnings.catch_warnings():
+        warnings.showwarning = lambda message, *_, **__: typer.echo(f"Note: {message}", err=True)
+        try:
+            yield
+        except (ValueError, TypeError, OSError, MemoryError, ArithmeticError, ImportError) as error:
+            typer.echo(f"Error: {error}", err=True)
+            raise typer.Exit(1) from None
+
+
+def _open(path: Path, psf: str, channel_axis: int | None, volume: bool) -> tuple[Picture, NDArray]:
+    """The image, with its channel axis settled, and the PSF."""
+    picture = read_picture(path)
+    shape = picture.pixels.shape
+    if volume and channel_axis is not None:
+        raise ValueError("--volume and --channel-axis contradict each other. Pass one.")
+    if volume or channel_axis is not None:
+        picture = replace(picture, channel_axis=channel_axis, unsure=False)
+    kernel = read_psf(psf, len(shape) - (picture.channel_axis is not None))
+    if picture.unsure and len(shape) == 3:
+        if kernel.ndim == 3 and Path(psf).is_file():
+            picture = replace(picture, channel_axis=None)
+        elif min(shape) <= 4:
+            raise ValueError(
+                f"{path} has shape {shape}, and does not say whether its short axis holds colours "
+                f"or slices. Pass --channel-axis {int(np.argmin(shape))}, or --volume."
+            )
+    if picture.channel_axis is not None:
+        axis = checks.count(picture.channel_axis, "--channel-axis", -len(shape), len(shape) - 1)
+        return replace(picture, channel_axis=axis % len(shape)), kernel
+    return picture, kernel[None] if (len(shape), kernel.ndim) == (
+        3,
+        2,
+    ) and not picture.unsure else kernel
+
+
+@app.command()
+def compare(
+    texture: Annotated[
+        Path | None, typer.Argument(help="The default is a CC0 photo of grass.")
+    ] = None,
+    blur: Annotated[str, typer.Option("--blur", "--psf", help=_PSF_HELP)] = "gaussian:1.5",
+    sigma: Annotated[
+        float, typer.Option(help="The noise level. Integer files are scaled to 0–1.")
+    ] = 0.04,
+    steps: Annotated[int, typer.Option(help="How many of the 1000 levels to keep.")] = 1000,
+    alpha: Annotated[float | None, typer.Option(help="DPS's weight; tuned by default.")] = None,
+    seed: Annotated[int, typer.Option(min=0, help="For the truth and the noise.")] = 0,
+    average: Annotated[
+        bool, typer.Option("--average", help="Average over all observations.")
+    ] = False,
+    out: Annotated[
+        Path | None, typer.Option(help="Run the whole study, and write it to this folder.")
+    ] = None,
+    data_range: Annotated[float | None, typer.Option(help="The value that counts as 1.")] = None,
+    channel_axis: ChannelAxis = None,
+    volume: Volume = False,
+    pedestal: Pedestal = None,
+    force: Force = False,
+) -> None:
+    """Blur a sample of a texture, and print each sampler's exact error against the posterior."""
+    with _plain_messages():
+        for name in _FILES if out else ():
+            writing.require_free(Path(out or "", name), force)
+        picture, kernel = _open(texture or _TEXTURE, blur, channel_axis, volume)
+        pixels = np.divide(picture.pixels, picture.full_scale, dtype=float)
+        prior = sd.Gaussian.from_texture(pixels, picture.channel_axis)
+        kernel, notes = measured.prepare(kernel, prior.fourier.grid.spatial, pedestal, centre=False)
+        for note in notes:
+            warnings.warn(note, stacklevel=1)
+        problem = sd.Problem(prior, kernel, sigma, data_range)
+        schedule = sd.Schedule.linear().respace(steps)
+        dps = sd.DPS(alpha, schedule=schedule)
+        if alpha is None:
+            dps = sd.tune_weight(dps, problem)
+        samplers = [dps, sd.PiGDM(schedule=schedule), sd.CGDM(schedule=schedule)]
+        truth = prior.sample(rng=seed)
+        v = problem.observe(truth, rng=seed + 1)
+
+        if out is None:
+            tables: list[Any] = [sd.compare(problem, samplers, None if average else v)]
+        else:
+            out.mkdir(parents=True, exist_ok=True)
+            study = sd.study(problem, samplers, None if average else v)
+            tables = [getattr(study, name) for name in _TABLES]
+            _write_tables(out, tables, force)
+            _write_figures(out, study.report, problem, samplers, truth, v, force)
+        for table in tables:
+            typer.echo(f"{table}\n")
+        how = "tuned for the lowest W₂" if alpha is None else "as given"
+        typer.echo(f"α_DPS = {dps.alpha:.6g}, {how}.")
+
+
+def _write_tables(folder: Path, tables: list[Any], force: bool) -> None:
+    for name, table in zip(_TABLES, tables, strict=True):
+        writing.write(folder / f"{name}.csv", partial(writing.save_csv, table.records()), force)
+        writing.write(folder / f"{name}.json", partial(writing.save_json, table.records()), force)
+
+
+def _write_figures(
+    folder: Path,
+    report: Any,
+    problem: sd.Problem,
+    samplers: list,
+    truth: NDArray,
+    v: NDArray,
+    force: bool,
+) -> None:
+    import matplotlib.pyplot as plt
+
+    plt.switch_backend("agg")
+    laws = {x.name: x.law(problem, v) for x in samplers if not report[x.name].diverged}
+    figures = (
+        sd.plot.curves(report, support=problem.prior.channel_axis is not None),
+        sd.plot.gallery(problem.posterior(v), laws, truth=truth, observation=v, zoom=128),
+        sd.plot.frequency_map(report),
+        sd.plot.profile(report),
+    )
+    for name, figure in zip(_FIGURES, figures, strict=True):
+        writing.write(folder / f"{name}.png", partial(figure.savefig, dpi=120), force)
+        plt.close(figure)
+
+
+@app.command()
+def deblur(
+    image: Annotated[Path, typer.Argument(help="PNG, JPEG, TIFF, .npy or FITS.")],
+    psf: Annotated[str, typer.Option(help=_PSF_HELP)],
+    out: Annotated[Path, typer.Option("--out", "-o", help="For the posterior mean.")],
+    std: Annotated[Path | None, typer.Option(help="For each pixel's standard deviation.")] = None,
+    sigma: Annotated[
+        float | None,
+        typer.Option(help="The noise level; fitted by default. Integers are scaled to 0–1."),
+    ] = None,
+    as_float: Annotated[
+        bool, typer.Option("--float", help="Write floats, unrounded and unclipped.")
+    ] = False,
+    periodic: Annotated[bool, typer.Option("--periodic", help="The blur wraps around.")] = False,
+    spacing: Annotated[
+        str | None, typer.Option(help="The pixel's size along each axis, as Z,Y,X.")
+    ] = None,
+    centre: Annotated[bool, typer.Option(help="Move a PSF that is off centre.")] = True,
+    channel_axis: ChannelAxis = None,
+    volume: Volume = False,
+    pedestal: Pedestal = None,
+    force: Force = False,
+) -> None:
+    """Deblur an image, fitting its spectrum and noise level."""
+    with _plain_messages():
+        picture, kernel = _open(image, psf, channel_axis, volume)
+        floats = replace(picture, pixels=np.broadcast_to(np.float32(0), picture.pixels.shape))
+        writing.require_writable(out, floats if as_float else picture, force)
+        if std is not None:
+            writing.require_writable(std, floats, force)
+            if std.resolve() == out.resolve():
+                raise ValueError("--out and --std name the same file.")
+        result = sd.deblur(
+            picture.pixels,
+            kernel,
+            picture.channel_axis,
+            sigma=None
+            if sigma is None
+            else checks.number(sigma, "--sigma", positive=True) * picture.full_scale,
+            periodic=periodic,
+            spacing=spacing and [float(x) for x in spacing.split(",")],
+            pedestal=pedestal,
+            centre=centre,
+        )
+        stored = (writing.as_float if as_float else writing.stored_like)(result.mean, picture)
+        writing.write(out, partial(writing.save_picture, stored), force)
+        if std is not None:
+            stored = replace(writing.as_float(result.std, picture), profile=None)
+            writing.write(std, partial(writing.save_picture, stored), force)
+        typer.echo(
+            f"σ = {result.sigma / picture.full_scale:.4g} ({result.sigma:.4g} in file units), "
+            f"{'fitted' if sigma is None else 'as given'}. {result.unconstrained:.0%} of the "
+            "posterior variance lies at frequencies that the data can't constrain."
+        )

@@ -1,0 +1,1 @@
+"""Deblurring real images."""

@@ -1,0 +1,209 @@
+"""Deblurring with error bars: the Gaussian posterior of a real image."""
+
+import math
+import warnings
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from spectral_diff.engine.memory import require_memory
+from spectral_diff.engine.noise import Seed
+from spectral_diff.engine.pool import summed
+from spectral_diff.engine.progress import progress
+from spectral_diff.model import checks
+from spectral_diff.model.checks import ArrayIn
+from spectral_diff.model.frozen import Frozen, read_only
+from spectral_diff.model.gaussian import Gaussian
+from spectral_diff.model.grid import Part
+from spectral_diff.model.problem import Problem
+from spectral_diff.restore import scene as scenes
+from spectral_diff.restore.field import Field
+from spectral_diff.restore.scene import Scene
+from spectral_diff.restore.uncertainty import variance
+
+
+class Deblurred(Frozen):
+    """The posterior of a blurred image, in the image's units and never clipped.
+
+    Attributes:
+        sigma: The noise's standard deviation, fitted or given.
+        notes: What was changed in the PSF, and where the image departs from the model.
+    """
+
+    sigma: float
+    notes: tuple[str, ...]
+    _scene: Scene
+    _completed: list[NDArray]  # v over the whole field, for each group of channels
+    _kept: dict[str, Any]
+
+    def __init__(self, scene: Scene) -> None:
+        groups = scene.groups(scene.fields())
+        completed = [field.complete(data) for field, data in groups]
+        means = [
+            f.problem.posterior(v).mean[f.crop] for (f, _), v in zip(groups, completed, strict=True)
+        ]
+        mean = scene.image(means)
+        notes = scene.notes + _shot_noise(scene, groups[0][0], completed[0])
+        self._set(sigma=scene.sigma, notes=notes, _scene=scene, _completed=completed)
+        self._set(_kept={"mean": mean})
+
+    @property
+    def mean(self) -> NDArray:
+        """The posterior mean: the best linear estimate. Read-only."""
+        return read_only(self._kept["mean"])
+
+    @property
+    def std(self) -> NDArray:
+        """Each pixel's standard deviation, computed at first use. Read-only.
+
+        Its growth at borders and holes is estimated from draws, to a few percent.
+        """
+        if "std" not in self._kept:
+            scene = self._scene
+            self._kept["std"] = scene.grid.as_given(np.sqrt(variance(scene), dtype=scene.dtype))
+        return read_only(self._kept["std"])
+
+    @property
+    def psf(self) -> NDArray:
+        """The PSF that was used."""
+        return read_only(self._scene.psf)
+
+    @property
+    def channel_axis(self) -> int | None:
+        """The axis of the channels, counted from 0, or None."""
+        return self._scene.grid.channel_axis
+
+    @property
+    def prior(self) -> Gaussian:
+        """The prior, fitted or given, at the image's shape."""
+        if "prior" not in self._kept:
+            self._kept["prior"] = self._scene.prior()
+        return self._kept["prior"]
+
+    @property
+    def unconstrained(self) -> float:
+        """The share of the posterior variance that the data can't constrain.
+
+        It lies at frequencies where the signal is under a tenth of the noise (g λ < σ²/10), so it
+        rests on the prior alone.
+        """
+        problem = Problem(self.prior, self.psf, self.sigma)
+
+        def work(part: Part) -> dict:
+            modes = problem.modes(part)
+            spread = modes.weight * modes.posterior().variance
+            return {
+                "all": spread.sum(),
+                "blind": spread.sum(where=modes.evidence < 1.1 * modes.sigma2),
+            }
+
+        total = summed(work, self._scene.grid.parts())
+        return float(total["blind"] / total["all"]) if total["all"] else 0.0
+
+    def sample(self, n: int | None = None, *, rng: Seed = None) -> NDArray:
+        """One exact posterior sample, or `n` on a new first axis. Each costs a solve."""
+        count, generator = 1 if n is None else checks.count(n, "n"), np.random.default_rng(rng)
+        require_memory(
+            count * self.mean.nbytes, f"Drawing {count} samples of shape {self.mean.shape}"
+        )
+        out, fields = np.empty((count, *self.mean.shape), self.mean.dtype), self._scene.fields()
+
+        def draw(field: Field, v: NDArray) -> NDArray:
+            law = field.problem.posterior(v + field.doubt(generator))
+            return law.sample(rng=generator)[field.crop]
+
+        with progress("Sampling", count) as report:
+            for i in range(count):
+                out[i] = self._scene.image(list(map(draw, fields, self._completed)))
+                report(i + 1)
+        return out[0] if n is None else out
+
+    def __repr__(self) -> str:
+        return f"Deblurred(shape={self.mean.shape}, sigma={self.sigma:.4g})"
+
+
+def deblur(
+    image: ArrayIn,
+    psf: ArrayIn,
+    channel_axis: int | None = None,
+    *,
+    prior: Gaussian | None = None,
+    sigma: float | None = None,
+    mask: ArrayIn | None = None,
+    periodic: bool = False,
+    spacing: ArrayIn | None = None,
+    pedestal: float | None = None,
+    centre: bool = True,
+) -> Deblurred:
+    """Deblur a signal, an image or a volume, fitting the prior and the noise level from it.
+
+    Each of the result's `notes` is also given as a warning.
+
+    Args:
+        image: In any units. NaN and masked pixels are missing, in all their channels.
+        psf: One axis per spatial axis, as measured. It is scaled to a sum of 1.
+        channel_axis: The axis of the channels, if any.
+        prior: Use this prior. If it is larger than the image on every axis, the image is its first
+            corner; otherwise its spectrum is interpolated.
+        sigma: Use this noise level, in the image's units.
+        mask: True where a pixel is missing, as in `numpy.ma`.
+        periodic: Say that the blur wraps around, and take the closed form.
+        spacing: The pixel's size along each axis. By default, that of a volume's slices is fitted.
+        pedestal: The PSF's dark level. By default, a flat ground is found and taken off.
+        centre: Whether to move a PSF that is off centre.
+
+    Raises:
+        ConvergenceError: If the solve for borders and holes fails.
+    """
+    result = Deblurred(
+        scenes.read(
+            image, psf, channel_axis, prior=prior, sigma=sigma, mask=mask, periodic=periodic,
+            spacing=spacing, pedestal=pedestal, centre=centre,
+        )
+    )  # fmt: skip
+    _warn(result.notes)
+    return result
+
+
+def fit(
+    image: ArrayIn,
+    psf: ArrayIn,
+    channel_axis: int | None = None,
+    *,
+    data_range: float | None = None,
+    **options: Any,
+) -> Problem:
+    """The `Problem` that explains a blurred image: its prior and σ, by Whittle's likelihood.
+
+    `data_range` is the problem's. The other arguments are those of `deblur`.
+    """
+    scene = scenes.read(image, psf, channel_axis, **(deblur.__kwdefaults__ or {}) | options)
+    _warn(scene.notes)
+    return Problem(scene.prior(), scene.psf, scene.sigma, data_range)
+
+
+def _warn(notes: tuple[str, ...]) -> None:
+    for note in notes:
+        warnings.warn(note, stacklevel=3)
+
+
+def _shot_noise(scene: Scene, field: Field, v: NDArray) -> tuple[str, ...]:
+    """A note, if the residual of the first channel is much wider where it is bright."""
+    whitened = field.filter(field.q, v)[field.crop][0]
+    step = max(1, round((whitened.size / 2**17) ** (1 / whitened.ndim)))
+    stride = (slice(None, None, step),) * whitened.ndim
+    residual = scene.sigma**2 * whitened[stride]
+    brightness = (v[field.crop][0][stride] - residual) * math.copysign(1, scene.mixing[:, 0].sum())
+    seen = np.ones(residual.shape, bool) if scene.holes is None else ~scene.holes[stride]
+    ordered = np.abs(residual[seen])[np.argsort(brightness[seen])]
+    if len(ordered) < 1000:
+        return ()
+    dark, middle, bright = (part.mean() for part in np.array_split(ordered, 3))
+    if not (bright > 1.25 * dark > 0 and middle > 0.95 * dark):
+        return ()
+    return (
+        f"The noise grows with brightness: it is {bright / dark:.2f} times as strong in the "
+        "brightest third of the image as in the darkest. The model has one noise level, so the "
+        "error bars are too narrow in bright areas and too wide in dark ones.",
+    )

@@ -1,0 +1,106 @@
+"""Making a measured PSF usable: its pedestal, its centre and its scale."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from spectral_diff.model import checks
+
+
+def prepare(
+    psf: checks.ArrayIn, spatial: tuple[int, ...], pedestal: float | None, centre: bool
+) -> tuple[NDArray, list[str]]:
+    """The PSF with a sum of 1, and a note for each other change that was made to it."""
+    values, notes = checks.psf(psf, spatial), []
+    if centre and _wrapped(values):
+        values = np.fft.fftshift(values)
+        notes.append("The PSF had its centre at index 0, and was shifted to the middle.")
+    if pedestal is None:
+        pedestal = _pedestal(values, notes)
+    values -= checks.number(pedestal, "pedestal")
+    if values.sum() <= 1e-3 * np.abs(values).sum():
+        raise ValueError(
+            f"psf sums to {values.sum():.3g} over a pedestal of {pedestal:g}, so it passes no "
+            "light. Pass a bright spot on a dark ground, or a lower `pedestal`."
+        )
+    if centre:
+        values = _centred(values, spatial, notes)
+    return values / values.sum(), notes
+
+
+def _offsets(values: NDArray) -> NDArray:
+    """Each element's position from the origin, (ndim, size)."""
+    return np.indices(values.shape).reshape(values.ndim, -1) - np.array(values.shape)[:, None] // 2
+
+
+def _body(values: NDArray) -> NDArray:
+    """Flat weights that sum to 1, without the faint ground, whose noise would sway moments."""
+    weights = np.maximum(values - 0.05 * values.max(), 0).ravel()
+    return weights / weights.sum() if weights.any() else np.full(values.size, 1 / values.size)
+
+
+def _wrapped(values: NDArray) -> bool:
+    """Whether the PSF is far more compact around index 0 than around any other point."""
+    offsets = _offsets(values)
+    lit = values - np.median(values)
+    given, shifted = _body(lit), _body(np.fft.fftshift(lit))
+    spread = (offsets**2 @ given - (offsets @ given) ** 2).sum()
+    return bool(values.flat[0] > values.max() / 2 and (offsets**2 @ shifted).sum() < spread / 2)
+
+
+def _pedestal(values: NDArray, notes: list[str]) -> float:
+    """The level of the PSF's far corners, if they are a plateau and not its own wings."""
+    if max(values.shape) <= 5 or np.median(values) >= (1 - 1e-6) * values.max():
+        return 0.0  # too small to have a ground, or a box or a line
+    sides = np.array(values.shape)[:, None]
+    reach = (((_offsets(values) + (1 - sides % 2) / 2) / sides) ** 2).sum(axis=0)
+    ordered, count = values.ravel()[np.argsort(-reach)], max(values.size // 10, 2)
+    outer, inner = (_ground(x, values.max()) for x in (ordered[:count], ordered[count : 2 * count]))
+    level = float(outer.mean())
+    error = np.sqrt((outer.var() + inner.var()) / count)
+    share = level * values.size / np.abs(values).sum()
+    if abs(share) < 0.01 or abs(level) <= 3 * error or np.median(outer) == 0:
+        return 0.0
+    if abs(inner.mean() - level) <= 0.05 * abs(level) + 3 * error:
+        if values.max() - level <= 5 * outer.std():
+            return 0.0  # nothing stands out: the plateau is the PSF
+        level = float(np.append(outer, inner).mean()) if error > 0.01 * abs(level) else level
+        notes.append(f"A pedestal of {level:.4g} was taken off the PSF; `pedestal=0` keeps it.")
+        return level
+    if share > 0.2 and abs(values.sum() - 1) > 1e-3:
+        raise ValueError(
+            f"psf is still {level:.4g} at its edges, and not flat there: it is either cropped "
+            "tightly or sits on a camera pedestal. Give that level as `pedestal`, or 0 for none."
+        )
+    if share > 0.2:
+        notes.append("The PSF does not fall to zero at its edges. If that is a pedestal, give it.")
+    return 0.0
+
+
+def _ground(values: NDArray, peak: float) -> NDArray:
+    """`values` without the few that a streak of the PSF runs through."""
+    middle = np.quantile(values, 0.5, method="lower")
+    return values[values <= middle + 0.2 * (peak - middle)]
+
+
+def _centred(values: NDArray, spatial: tuple[int, ...], notes: list[str]) -> NDArray:
+    """Move the centre of a spot to the origin. A shake has no centre, unless it is far off."""
+    offsets, weights = _offsets(values), _body(values)
+    middle = offsets @ weights
+    shift = np.where(np.abs(middle) > 0.75, np.rint(middle), 0).astype(int)
+    if (
+        not shift.any()
+        or (values == values.max()).sum() == 1 > np.abs(offsets[:, values.argmax()]).max()
+    ):
+        return values
+    around = offsets - middle[:, None]
+    moments = np.einsum("in,jn,n->ij", around, around, weights) + np.eye(len(middle)) / 4
+    radius2 = np.trace(moments)
+    skew = np.abs(np.einsum("in,jn,kn,n->ijk", around, around, around, weights)).max()
+    where = f"The PSF's centre is {tuple(shift.tolist())} pixels from its origin, n // 2"
+    if skew > 0.03 * radius2**1.5 and middle @ middle < radius2:
+        notes.append(f"{where}. It is not symmetric, so it was used as given.")
+        return values
+    notes.append(f"{where}, and was moved there; `centre=False` leaves it.")
+    moved = np.pad(values, [(max(-2 * s, 0), max(2 * s, 0)) for s in shift])
+    sizes = zip(moved.shape, np.minimum(moved.shape, spatial), strict=True)
+    return moved[tuple(slice(n // 2 - k // 2, n // 2 - k // 2 + k) for n, k in sizes)]

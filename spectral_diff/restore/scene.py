@@ -1,0 +1,231 @@
+"""An image with its PSF, and the priors and noise level that explain it."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+from numpy.typing import NDArray
+
+from spectral_diff.engine import fft
+from spectral_diff.engine.memory import require_memory
+from spectral_diff.model import checks, priors
+from spectral_diff.model.checks import ArrayIn
+from spectral_diff.model.fourier import Fourier
+from spectral_diff.model.gaussian import Gaussian
+from spectral_diff.model.grid import Grid
+from spectral_diff.model.problem import Problem
+from spectral_diff.restore import measured
+from spectral_diff.restore.field import Field
+from spectral_diff.restore.whittle import Radial, fit_radial
+
+Shape = tuple[int, ...]
+_FEWEST_PIXELS = 32  # to fit on
+
+
+@dataclass(frozen=True, eq=False)
+class Scene:
+    """The data, less their mean, as channels that are independent or as one group.
+
+    Attributes:
+        grid: The image's layout.
+        data: (C, *spatial). Holes hold any finite value.
+        holes: A spatial mask of missing pixels, or None.
+        psf: It sums to 1.
+        level: The mean that was taken off: a number per channel, or an image.
+        mixing: The orthogonal matrix that turns these channels back into the image's.
+        priors: For a spatial shape, the prior of each group of channels.
+        size: The spatial shape of the periodic field.
+    """
+
+    grid: Grid
+    dtype: np.dtype
+    data: NDArray
+    holes: NDArray | None
+    psf: NDArray
+    level: NDArray
+    mixing: NDArray
+    priors: Callable[[Shape], list[Fourier]]
+    sigma: float
+    size: Shape
+    notes: tuple[str, ...]
+
+    def fields(self, shape: Shape | None = None) -> list[Field]:
+        """A field per group of channels; with `shape`, for a smaller image with the same border."""
+        shape = shape or self.grid.spatial
+        size = tuple((np.add(shape, self.size) - self.grid.spatial).tolist())
+        problems: list[Problem] = []
+        for form in self.priors(size):
+            prior = Gaussian.of(form)
+            first = problems[0] if problems else Problem(prior, self.psf, self.sigma)
+            problems.append(first.like(prior, self.sigma))
+        return [Field(problem, shape, self.holes) for problem in problems]
+
+    def groups(self, fields: list[Field]) -> list[tuple[Field, NDArray]]:
+        return list(zip(fields, np.split(self.data, len(fields)), strict=True))
+
+    def image(self, groups: list[NDArray], centred: bool = False) -> NDArray:
+        """The user's image, from the cropped groups."""
+        stack = groups[0] if len(groups) == 1 else _mixed(self.mixing, np.concatenate(groups))
+        out = np.empty(stack.shape, self.dtype)
+        np.add(stack, 0 if centred else self.level, out=out, casting="same_kind")
+        return self.grid.as_given(out)
+
+    def prior(self) -> Gaussian:
+        """The prior at the image's own shape."""
+        forms = self.priors(self.grid.spatial)
+        lam, basis = np.concatenate([form.lam for form in forms]), forms[0].basis
+        if len(forms) > 1:
+            basis = np.repeat(self.mixing[..., None] + 0j, self.grid.size, axis=-1)
+        form = Fourier.build(self.grid, lam, basis, self.grid.as_given(self.level))
+        return Gaussian.of(form.astype(self.dtype))
+
+
+def read(
+    image: ArrayIn,
+    psf: ArrayIn,
+    channel_axis: int | None,
+    *,
+    prior: Gaussian | None,
+    sigma: float | None,
+    mask: ArrayIn | None,
+    periodic: bool,
+    spacing: ArrayIn | None,
+    pedestal: float | None,
+    centre: bool,
+) -> Scene:
+    """Check the arguments of `deblur`, and fit what is not given."""
+    values = checks.numbers(image, "image")
+    grid = Grid.of(values.shape, channel_axis, "image")
+    psf, notes = measured.prepare(psf, grid.spatial, pedestal, centre)
+    size = grid.spatial if periodic else _field_size(grid.spatial, psf)
+    need = 8 * math.prod(size) * (4 + 5 * grid.channels)
+    require_memory(need, f"Deblurring an image of shape {grid.shape}")
+    sigma = None if sigma is None else checks.number(sigma, "sigma", positive=True)
+    steps = None if spacing is None else checks.per_axis(spacing, "spacing", len(grid.spatial))
+
+    data = np.array(grid.channels_first(values), float, order="C")
+    holes = _holes(grid, data, np.ma.getmask(image), mask)
+    if holes is not None:
+        data = _nearest(data, holes)
+    level = data.mean(axis=tuple(range(1, data.ndim)), keepdims=True)
+    data -= level
+    identity = np.eye(grid.channels)
+    scene = Scene(
+        grid, checks.precision(values), data, holes, psf, level, identity, _unfitted, 0.0, size,
+        tuple(notes),
+    )  # fmt: skip
+    if prior is None or sigma is None:
+        fitted = _fitted(scene, sigma, steps, periodic)
+        if prior is None:
+            return fitted
+        sigma = fitted.sigma
+    return _with_prior(replace(scene, sigma=sigma), prior, periodic)
+
+
+def _unfitted(size: Shape) -> list[Fourier]:
+    return []
+
+
+def _mixed(matrix: NDArray, stack: NDArray) -> NDArray:
+    return (matrix @ stack.reshape(len(stack), -1)).reshape(stack.shape)
+
+
+def _field_size(spatial: Shape, psf: NDArray) -> Shape:
+    """Room for the PSF's reach on both sides, and for opposite edges to be unrelated."""
+    sizes, (gap, most) = [], (16, 192) if len(spatial) < 3 else (8, 40)
+    for axis, n in enumerate(spatial):
+        profile = np.abs(np.moveaxis(psf, axis, 0).reshape(psf.shape[axis], -1).sum(axis=1))
+        first, last = np.searchsorted(np.cumsum(profile) / profile.sum(), [0.001, 0.999])
+        sizes.append(fft.fast_length(n + min(int(last - first) + gap, most)) if n > 1 else 1)
+    return tuple(sizes)
+
+
+def _holes(grid: Grid, data: NDArray, masked: ArrayIn, mask: ArrayIn | None) -> NDArray | None:
+    """The pixels that are NaN or masked in any channel."""
+    holes = np.zeros(grid.spatial, bool)
+    if not math.isfinite(checks.magnitude(data)):
+        holes |= np.isnan(data).any(axis=0)
+    for given in (masked, mask):
+        if given is not None and given is not np.ma.nomask:
+            flags = checks.array(given, "mask") != 0
+            if flags.shape not in (grid.shape, grid.spatial):
+                raise ValueError(
+                    f"mask must have the image's shape, {grid.shape}; got {flags.shape}."
+                )
+            holes |= (
+                flags if flags.shape == grid.spatial else grid.channels_first(flags).any(axis=0)
+            )
+    if holes.all():
+        raise ValueError("image has no pixel left: all are NaN or masked. True means missing.")
+    if holes.any():
+        data[:, holes] = 0
+    if not math.isfinite(checks.magnitude(data)):
+        raise ValueError("image holds inf. Set such pixels to NaN, to have them count as missing.")
+    return holes if holes.any() else None
+
+
+def _nearest(data: NDArray, holes: NDArray) -> NDArray:
+    """`data` with each hole filled from the nearest pixel that was observed."""
+    from scipy.ndimage import distance_transform_edt
+
+    nearest = distance_transform_edt(holes, return_distances=False, return_indices=True)
+    return np.array([plane[tuple(nearest)] for plane in data])
+
+
+def _radial_priors(radial: Radial, size: Shape) -> list[Fourier]:
+    grid = Grid(size, 1, 0)
+    return [Fourier.build(grid, lam[None], None, 0.0) for lam in radial.spectra(grid)]
+
+
+def _fitted(scene: Scene, sigma: float | None, spacing: NDArray | None, periodic: bool) -> Scene:
+    """Fit radial priors to the principal components of the channels."""
+    seen = scene.grid.pixels - (0 if scene.holes is None else np.count_nonzero(scene.holes))
+    if seen < _FEWEST_PIXELS:
+        raise ValueError(
+            f"image has {seen} usable pixels, and a fit needs {_FEWEST_PIXELS}. "
+            "Give both `prior` and `sigma`."
+        )
+    if scene.grid.channels > 1:
+        flat = scene.data.reshape(scene.grid.channels, -1)
+        mixing = np.linalg.eigh(flat @ flat.T)[1][:, ::-1]
+        scene = replace(scene, data=_mixed(mixing.T, scene.data), mixing=mixing)
+    # Holes are refilled with draws from the last fit, until it settles (stochastic EM).
+    data, rng = scene.data, np.random.default_rng(0)
+    for _ in range(40):
+        radial, before = fit_radial(data, scene.psf, sigma, spacing, periodic), scene.sigma
+        scene = replace(scene, priors=partial(_radial_priors, radial), sigma=radial.sigma)
+        if scene.holes is None or abs(before / radial.sigma - 1) < 0.01 * seen / scene.grid.pixels:
+            break
+        spacing, groups = radial.spacing, scene.groups(scene.fields())
+        data = np.concatenate([(f.complete(x, 1) + f.doubt(rng, 1))[f.crop] for f, x in groups])
+    return scene
+
+
+def _with_prior(scene: Scene, prior: Gaussian, periodic: bool) -> Scene:
+    """Use a given prior: as the field itself if it is larger than the image, or else resampled."""
+    form, grid = checks.instance(prior, "prior", Gaussian).fourier, scene.grid
+    if (len(form.grid.spatial), form.grid.channels) != (len(grid.spatial), grid.channels):
+        raise ValueError(
+            f"prior must have the image's spatial axes and channels, but is {prior} for an image "
+            f"of shape {grid.shape}. Check `channel_axis` on both."
+        )
+    larger = np.subtract(form.grid.spatial, grid.spatial)
+    size = form.grid.spatial if not periodic and larger.min() > 0 else scene.size
+    mean = form.grid.channels_first(prior.mean)
+    level = blurred = np.array([x.flat[0] for x in mean], float).reshape(scene.level.shape)
+    if form.mu.shape[1] > 1:
+        from scipy.ndimage import convolve
+
+        if larger.min() < 0:
+            raise ValueError(f"prior has a mean image, so it must cover the image; got {prior}.")
+        crop = (slice(None), *map(slice, grid.spatial))
+        mode = "wrap" if size == form.grid.spatial else "nearest"
+        level, blurred = mean[crop], convolve(mean.astype(float), scene.psf[None], mode=mode)[crop]
+    data = scene.data + scene.level - blurred
+    return replace(scene, data=data, level=level, size=size, priors=partial(_resampled, form))
+
+
+def _resampled(form: Fourier, size: Shape) -> list[Fourier]:
+    return [priors.resampled(form, Grid(size, form.grid.channels, 0))]

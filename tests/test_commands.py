@@ -1,0 +1,231 @@
+import csv
+import json
+import struct
+import zlib
+from pathlib import Path
+
+import imagecodecs
+import imageio.v3 as iio
+import numpy as np
+import pytest
+import tifffile
+from astropy.io import fits
+from cases import close
+from PIL import Image, ImageCms
+from typer.testing import CliRunner
+
+import spectral_diff as sd
+from spectral_diff.faces import writing
+from spectral_diff.faces.cli import app
+from spectral_diff.faces.reading import read_picture, read_psf
+
+RGB = iio.imread(Path(__file__).parent / "data/chelsea.png")[:48, :56]
+GREY, DEEP = RGB[..., 1].copy(), RGB.astype(np.uint16) * 256 + RGB[::-1]
+ALPHA, PROFILE = (
+    GREY[::-1].copy(),
+    ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes(),
+)
+pytestmark = pytest.mark.filterwarnings("ignore:The noise grows")
+
+
+@pytest.fixture(autouse=True)
+def _in_a_scratch_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def run(line, error=None):
+    result = CliRunner().invoke(app, line.split(), catch_exceptions=False)
+    assert result.exit_code == (1 if error else 0), result.output
+    if error:
+        assert error in result.stderr
+        assert not result.stdout
+    return result.stdout
+
+
+def test_compare_prints_the_exact_errors(grass):
+    problem = sd.Problem(sd.Gaussian.from_texture(grass), sd.psf.gaussian(1.5), 0.04)
+    expected = sd.compare(problem, sd.PiGDM(schedule=sd.Schedule.linear().respace(100)))[0]
+    text = run("compare --average --steps 100")
+    assert f"{expected.w2:.4g}" in text
+    assert "tuned" in text
+    assert "DPS (diverged)" in run("compare --alpha 5")
+    assert sd.__version__ in run("--version")
+
+
+def test_compare_writes_the_study():
+    iio.imwrite("t.png", RGB)
+    assert "W₂ on support" in run("compare t.png --blur motion:5,30 --alpha 1000 --out study")
+    rows = json.loads(Path("study/report.json").read_text("utf-8"))
+    table = list(csv.DictReader(Path("study/report.csv").read_text("utf-8-sig").splitlines()))
+    assert (rows[0]["w2"], table[0]["w2"], rows[0]["diverged"]) == (None, "inf", True)
+    assert rows[2]["w2"] == float(table[2]["w2"])
+    assert len(list(Path("study").glob("*.png"))) == 4
+    run("compare t.png --out study", error="--force")
+
+
+def png(path, pixels):
+    Path(path).write_bytes(imagecodecs.png_encode(np.ascontiguousarray(pixels)))
+
+
+def pages(path, pixels):
+    for page in pixels:
+        tifffile.imwrite(path, page, append=True)
+
+
+STACK = np.moveaxis(RGB, -1, 0).copy()
+FILES = {
+    "grey.png": (png, GREY, None),
+    "rgb.png": (png, RGB, 2),
+    "deep.png": (png, DEEP, 2),
+    "deep-grey.png": (png, DEEP[..., 0], None),
+    "palette.png": (lambda p, x: Image.fromarray(x).convert("P").save(p), GREY, None),
+    "float.tif": (
+        lambda p, x: tifffile.imwrite(p, x, compression="zstd"),
+        GREY / np.float32(3),
+        None,
+    ),
+    "lzw.tif": (lambda p, x: tifffile.imwrite(p, x, compression="lzw", byteorder=">"), DEEP, 2),
+    "slices.tif": (lambda p, x: tifffile.imwrite(p, x, photometric="minisblack"), STACK, None),
+    "pages.tif": (pages, STACK, None),
+    "channels.tif": (
+        lambda p, x: tifffile.imwrite(p, x, imagej=True, metadata={"axes": "CYX"}),
+        STACK[:2],
+        0,
+    ),
+    "signed.npy": (np.save, GREY.astype(np.int16) - 100, None),
+    "signal.npy": (np.save, GREY.ravel() / 255, None),
+    "deep.fits": (fits.writeto, DEEP[..., 0].copy(), None),
+}
+
+
+@pytest.mark.parametrize("name", FILES)
+def test_deblur_keeps_depth_and_layout(name):
+    save, pixels, axis = FILES[name]
+    save(name, pixels)
+    psf = {1: [1.0, 2, 1], 2: [[1.0, 2, 1]], 3: [[[1.0, 2, 1]]]}[pixels.ndim - (axis is not None)]
+    np.save("psf.npy", psf)
+    run(f"deblur {name} --psf psf.npy -o out-{name}")
+    written, expected = read_picture(Path(f"out-{name}")), sd.deblur(pixels, psf, axis).mean
+    assert (written.pixels.dtype, written.channel_axis) == (pixels.dtype, axis)
+    if pixels.dtype.kind != "f":
+        expected = np.clip(
+            np.rint(expected), np.iinfo(pixels.dtype).min, np.iinfo(pixels.dtype).max
+        )
+    np.testing.assert_array_equal(written.pixels, expected)
+
+
+@pytest.mark.parametrize("suffix", ["png", "tif"])
+@pytest.mark.parametrize("pixels", [RGB, GREY], ids=["rgb", "grey"])
+def test_alpha_and_profile_are_kept(pixels, suffix):
+    Image.fromarray(np.dstack([pixels, ALPHA])).save(f"in.{suffix}", icc_profile=PROFILE)
+    run(f"deblur in.{suffix} --psf gaussian:1 -o out.{suffix}")
+    with Image.open(f"out.{suffix}") as written:
+        assert written.info["icc_profile"] == PROFILE
+        np.testing.assert_array_equal(np.asarray(written)[..., -1], ALPHA)
+
+
+def test_palettes_and_rotation():
+    (palette := Image.fromarray(RGB).quantize(64)).save("p.png")
+    palette.save("p.tif")
+    for name in ("p.png", "p.tif"):
+        np.testing.assert_array_equal(read_picture(Path(name)).pixels, palette.convert("RGB"))
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    for pixels in (RGB, GREY):
+        Image.fromarray(pixels).save("up.jpg")
+        Image.fromarray(pixels).save("side.jpg", exif=exif, icc_profile=PROFILE)
+        close(read_picture(Path("side.jpg")).pixels, np.rot90(iio.imread("up.jpg"), -1))
+        run("deblur side.jpg --psf disc:1 -o out.jpg --force")
+        assert read_picture(Path("out.jpg")).profile == PROFILE
+
+
+def test_floats_and_error_bars_are_in_the_files_units():
+    png("in.png", GREY)
+    run("deblur in.png --psf gaussian:1 -o mean.tif --float --std std.npy --sigma 0.02")
+    expected = sd.deblur(GREY, sd.psf.gaussian(1), sigma=0.02 * 255)
+    close(tifffile.imread("mean.tif"), expected.mean, 1e-6)
+    close(np.load("std.npy"), expected.std, 1e-6)
+
+
+def test_a_short_axis_is_never_guessed():
+    np.save("three.npy", STACK)
+    tifffile.imwrite("three.tif", STACK, photometric="rgb", planarconfig="separate")
+    np.save("psf.npy", np.ones((1, 3, 3)))
+    for name in ("three.npy", "three.tif"):
+        run(f"deblur {name} --psf disc:1 -o out.npy --force", error="--channel-axis 0")
+        for options, axis in (
+            ("--psf disc:1 --volume", None),
+            ("--psf disc:1 --channel-axis 0", 0),
+        ):
+            run(f"deblur {name} {options} -o out.npy --force --float")
+            close(
+                np.load("out.npy"),
+                sd.deblur(STACK, sd.psf.disc(1, 3 - (axis == 0)), axis).mean,
+                1e-6,
+            )
+        run(f"deblur {name} --psf psf.npy -o out.npy --force")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "1 2.5\n3 4\n",
+        "1,2.5\r\n3,4\r\n",
+        "\ufeff1\t2.5\n3\t4",
+        "1; 2.5;\n\n3; 4;\n",
+        '# a, b\n"1","2.5"\n3,4\n,\n',
+    ],
+)
+def test_text_psfs(text):
+    Path("psf.csv").write_bytes(text.encode())
+    assert read_psf("psf.csv", 2).tolist() == [[1, 2.5], [3, 4]]
+
+
+@pytest.mark.parametrize(
+    "text", ["1;2,5\n3;4", "1,0\t2,5\n3,0\t4,0", "a,b\n1,2", "1 2\n3", "1,,2", ""]
+)
+def test_ambiguous_text_psfs(text):
+    Path("psf.txt").write_text(text)
+    with pytest.raises(ValueError, match="not a table of numbers"):
+        read_psf("psf.txt", 2)
+
+
+def test_mistakes_get_one_line_and_lose_nothing():
+    png("in.png", GREY)
+    before = Path("in.png").read_bytes()
+    Path("cut.png").write_bytes(before[:200])
+    np.save("float.npy", GREY / 1.0)
+    header = b"IHDR" + struct.pack(">II", 10**6, 10**6) + before[24:29]
+    Path("huge.png").write_bytes(
+        before[:12] + header + struct.pack(">I", zlib.crc32(header)) + before[33:]
+    )
+    for line, error in {
+        "deblur in.png --psf disc:1 -o in.png": "--force",
+        "deblur no.png --psf disc:1 -o out.png": "no file",
+        "deblur cut.png --psf disc:1 -o out.png": "cannot be read",
+        "deblur huge.png --psf disc:1 -o out.png": "GiB",
+        "deblur in.png --psf blob:1 -o out.png": "gaussian:STD",
+        "deblur in.png --psf gaussian:x -o out.png": "gaussian:STD",
+        "deblur in.png --psf gaussian:50 -o out.png": "larger than",
+        "deblur in.png --psf disc:1 -o no/out.png": "folder",
+        "deblur in.png --psf disc:1 -o out.xyz": "must end in",
+        "deblur in.png --psf disc:1 -o out.png --std std.png": "cannot hold",
+        "deblur float.npy --psf disc:1 -o out.png": "cannot hold",
+        "compare float.npy": "data_range",
+        "compare in.png --sigma 0": "sigma",
+        "compare in.png --steps 1001": "steps",
+    }.items():
+        run(line, error=error)
+    assert Path("in.png").read_bytes() == before
+    assert len(list(Path().iterdir())) == 4
+
+
+def test_a_failed_write_leaves_the_old_file():
+    def fail(path):
+        path.write_text("half")
+        raise OSError("disk full")
+
+    (target := Path("kept.txt")).write_text("old")
+    with pytest.raises(OSError, match="disk full"):
+        writing.write(target, fail, force=True)
+    assert [path.read_text() for path in Path().iterdir()] == ["old"]

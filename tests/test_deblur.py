@@ -1,0 +1,214 @@
+import math
+import pickle
+from pathlib import Path
+
+import imageio.v3 as iio
+import numpy as np
+import pytest
+from cases import cases, close
+from hypothesis import assume, given
+from hypothesis import strategies as st
+from scipy import signal
+
+import spectral_diff as sd
+from spectral_diff import dense
+from spectral_diff.restore import field
+
+DATA = Path(__file__).parent / "data"
+SPOT = sd.psf.gaussian(1.5)
+
+
+def photographed(scene, psf, sigma, seed=0):
+    """The truth and its image, cropped after the blur, so that nothing wraps around."""
+    axes = tuple(range(psf.ndim))
+    kernel = psf.reshape(psf.shape + (1,) * (scene.ndim - psf.ndim))
+    image = signal.fftconvolve(scene, kernel, "valid", axes)
+    truth = scene[tuple(slice((k - 1) // 2, n - k // 2) for k, n in zip(psf.shape, scene.shape))]  # noqa: B905
+    return truth, image + sigma * np.random.default_rng(seed).normal(size=image.shape)
+
+
+def rms(x):
+    return math.sqrt(np.mean(x**2))
+
+
+@pytest.fixture(scope="module")
+def camera():
+    return iio.imread(DATA / "camera.png") / 255
+
+
+@pytest.fixture(scope="module")
+def shot(camera):
+    return photographed(camera[:140, :150], SPOT, 0.01)
+
+
+@given(cases(), st.booleans())
+def test_the_mean_matches_dense(case, with_holes):
+    prior, grid, p = case.problem.prior, case.problem.prior.fourier.grid, case.matrices
+    psf = case.problem.psf
+    assume(psf.sum() > 0.1 and all(k < n for k, n in zip(psf.shape, grid.spatial, strict=True)))
+    crop = (
+        slice(None),
+        *(slice(case.rng.integers(k, n)) for k, n in zip(psf.shape, grid.spatial, strict=True)),
+    )
+    index = grid.channels_first(np.arange(case.v.size).reshape(case.shape))[crop]
+    holes = with_holes & (case.rng.random(index.shape[1:]) < 0.3)
+    assume(not holes.all())
+    seen, v = index[:, ~holes].ravel(), case.v.ravel()
+    expected = dense.posterior(
+        dense.Problem(p.mean, p.covariance, p.operator[seen] / psf.sum(), p.sigma), v[seen]
+    )
+    image, options = v[grid.as_given(index)], {"pedestal": 0, "centre": False, "mask": holes}
+    result = sd.deblur(image, psf, prior.channel_axis, prior=prior, sigma=p.sigma, **options)
+    # The solve stops at about 1e-4 posterior standard deviations.
+    close(result.mean, expected.mean[grid.as_given(index)], 1e-4)
+
+
+def test_std_and_samples_match_dense():
+    prior, psf = sd.Gaussian.matern((18, 17), 4, std=0.3, mean=0.5), sd.psf.motion(4, 20)
+    covariance = np.array([prior.covariance(e.reshape(18, 17)).ravel() for e in np.eye(306)])
+    index, image = (
+        np.arange(306).reshape(18, 17)[:12, :10],
+        np.random.default_rng(0).random((12, 10)),
+    )
+    image[4:8, 3:7] = np.nan
+    seen = ~np.isnan(image)
+    matrices = dense.Problem(
+        prior.mean.ravel(), covariance, dense.convolution_matrix(psf, (18, 17))[index[seen]], 0.02
+    )
+    exact = dense.posterior(matrices, image[seen])
+    std, result = (
+        np.sqrt(np.diag(exact.covariance))[index],
+        sd.deblur(image, psf, prior=prior, sigma=0.02),
+    )
+    assert std.max() > 1.5 * std.min()
+    # 512 draws give a deviation a relative error of at most 1/32; 4 of those.
+    np.testing.assert_allclose(result.std, std, rtol=4 / 32)
+    samples = result.sample(600, rng=0).reshape(600, -1) - exact.mean[index].ravel()
+    whitened = np.linalg.solve(
+        np.linalg.cholesky(exact.covariance[np.ix_(index.ravel(), index.ravel())]), samples.T
+    )
+    assert np.abs(whitened @ whitened.T / 600 - np.eye(120)).max() < 5 * math.sqrt(2 / 600)
+
+
+def test_periodic_data_take_the_closed_form(problem, v):
+    result = sd.deblur(v, problem.psf, prior=problem.prior, sigma=problem.sigma, periodic=True)
+    close(result.mean, problem.posterior(v).mean)
+    close(result.std, problem.posterior(v).std)
+
+
+@pytest.mark.parametrize("sigma", [0.01, 0.04])
+@pytest.mark.parametrize("name", ["camera.png", "chelsea.png"])
+def test_photos_come_back_with_honest_error_bars(name, sigma):
+    truth, image = photographed(iio.imread(DATA / name) / 255, psf := sd.psf.shake(11, 2), sigma)
+    result = sd.deblur(image, psf, -1 if image.ndim == 3 else None)
+    assert result.sigma == pytest.approx(sigma, rel=0.05)
+    assert rms(result.mean - truth) < 0.8 * rms(image - truth)
+    assert 0.92 < np.mean(np.abs(result.mean - truth) < 1.96 * result.std) < 0.98
+    assert (result.std[0, 0] > result.std[60, 60]).all()
+    assert not result.notes
+
+
+def test_a_simulated_volume_is_covered():
+    scene = sd.Gaussian.matern((48, 80, 80), (2, 5, 5), 1, std=3, mean=10).sample(rng=0)
+    truth, image = photographed(scene[:40, :64, :64], psf := sd.psf.gaussian((1.5, 1.2, 1.2)), 0.3)
+    result = sd.deblur(image, psf)
+    assert result.sigma == pytest.approx(0.3, rel=0.05)
+    assert 0.92 < np.mean(np.abs(result.mean - truth) < 1.96 * result.std) < 0.98
+    assert 0.2 < result.unconstrained < 1
+
+
+def test_the_fit_is_a_problem_and_either_part_can_be_given(shot):
+    image, whole = shot[1], sd.deblur(shot[1], SPOT)
+    problem = sd.fit(image, SPOT)
+    assert problem.sigma == whole.sigma
+    assert sd.wasserstein(problem.prior, whole.prior) == 0
+    assert not sd.compare(problem, sd.CGDM(), image)[0].diverged
+    for options in ({"prior": problem.prior}, {"sigma": problem.sigma}):
+        assert rms(sd.deblur(image, SPOT, **options).mean - whole.mean) < 0.05 * whole.std.min()
+    assert sd.deblur(image, SPOT, sigma=0.02).sigma == 0.02
+    close(pickle.loads(pickle.dumps(whole)).sample(rng=0), whole.sample(rng=0))
+
+
+@pytest.mark.parametrize(("scale", "offset"), [(65535, 0), (1e-9, 0), (100, 1e6)])
+def test_units_are_kept(shot, scale, offset):
+    plain, scaled = sd.deblur(shot[1], SPOT), sd.deblur(scale * shot[1] + offset, SPOT)
+    close((scaled.mean - offset) / scale, plain.mean, 1e-4)
+
+
+def test_missing_pixels(shot):
+    truth, image = shot
+    holes = np.random.default_rng(0).random(image.shape) < 0.3
+    holes[50:70, 60:80] = True
+    result = sd.deblur(np.where(holes, np.nan, image), SPOT)
+    for same in (
+        sd.deblur(np.ma.array(image, mask=holes), SPOT),
+        sd.deblur(image, SPOT, mask=holes),
+    ):
+        close(same.mean, result.mean)
+    assert result.sigma == pytest.approx(0.01, rel=0.05)
+    assert result.std[60, 70] > 2 * np.median(result.std)
+    assert 0.92 < np.mean(np.abs(result.mean - truth) < 1.96 * result.std) < 0.98
+
+
+def test_psfs_as_measured(shot):
+    clean, wide = sd.deblur(shot[1], SPOT), np.pad(SPOT, 6)
+    counts = np.random.default_rng(0).normal(100 + 2e5 * wide, 2).round().astype(np.uint16)
+    silent = [1e3 * SPOT, (1e6 * SPOT).round().astype(int), np.pad(SPOT, (1, 0))]
+    noted = [
+        (counts, "pedestal"),
+        (wide + 0.001, "pedestal"),
+        ((wide + 0.001) / (wide + 0.001).sum(), "pedestal"),
+        (np.roll(wide, (4, -3), (0, 1)), "centre"),
+        (np.roll(wide, 1, 0), "centre"),
+        (np.roll(counts, 5, 0), "centre|pedestal"),
+        (np.fft.ifftshift(wide), "index 0"),
+    ]
+    results = [sd.deblur(shot[1], psf) for psf in silent]
+    for psf, message in noted:
+        with pytest.warns(UserWarning, match=message):
+            results.append(sd.deblur(shot[1], psf))
+    for result in results:
+        assert rms(result.mean - clean.mean) < 0.05 * clean.std.min()
+
+
+@pytest.mark.parametrize(
+    "psf",
+    [
+        np.ones((7, 7)),
+        np.ones((1, 9)),
+        np.eye(9),
+        np.outer([1, 2, 1], [1, 2, 1]),
+        sd.psf.disc(5),
+        sd.psf.bicubic(4),
+        sd.psf.motion(12),
+        sd.psf.motion(12, 45),
+        sd.psf.shake(15, 4),
+        np.ones((2, 2)),
+    ],
+)
+def test_clean_psfs_are_left_alone(shot, psf):
+    close(sd.fit(shot[1], psf).psf, psf / psf.sum())
+
+
+def test_an_ambiguous_psf_is_refused(shot):
+    cropped = 1000 * sd.psf.gaussian(3)[9:-9, 9:-9]
+    with pytest.raises(ValueError, match="pedestal"):
+        sd.deblur(shot[1], cropped)
+    close(sd.fit(shot[1], cropped, pedestal=0).psf, cropped / cropped.sum())
+
+
+def test_shot_noise_is_reported(camera):
+    image = np.random.default_rng(0).poisson(200 * photographed(camera, SPOT, 0)[1])
+    with pytest.warns(UserWarning, match="grows with brightness"):
+        sd.deblur(image, SPOT)
+
+
+@pytest.mark.parametrize("shape", [(40, 50), (1, 64), (300,)])
+def test_a_constant_image_stays_constant(shape):
+    close(sd.deblur(np.full(shape, 7), np.ones((1, 3)[-len(shape) :])).mean, np.full(shape, 7))
+
+
+def test_failing_to_converge_is_an_error(shot, monkeypatch):
+    monkeypatch.setattr(field, "MOST_ITERATIONS", 2)
+    with pytest.raises(sd.ConvergenceError):
+        sd.deblur(shot[1], SPOT)

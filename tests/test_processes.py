@@ -1,0 +1,177 @@
+import ast
+import multiprocessing
+import os
+import pickle
+import signal
+import subprocess
+import sys
+import threading
+import time
+import tracemalloc
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import spectral_diff as sd
+
+PACKAGE = Path(sd.__file__).parent
+LAW = """
+import numpy as np, spectral_diff as sd
+from numba.core import event
+with event.install_recorder("numba:compile") as recorder:
+    problem = sd.Problem(sd.Gaussian.from_texture(np.eye(16)), sd.psf.disc(1), 0.1)
+    value = sd.CGDM().law(problem, np.eye(16)).sample(rng=0)[0, 0]
+print(value, len(recorder.buffer))
+"""
+
+
+def start(code, **variables):
+    command = [sys.executable, "-c", code]
+    return subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=os.environ | variables)
+
+
+def output(process):
+    text = process.communicate(timeout=120)[0]
+    assert process.returncode == 0
+    return text.split()
+
+
+def job(seed):
+    texture = np.random.default_rng(seed).random((300, 256, 2))
+    problem = sd.Problem(sd.Gaussian.from_texture(texture, -1), sd.psf.disc(2), 0.1)
+    sampler = sd.PiGDM(schedule=sd.Schedule.linear().respace(10))
+    v = problem.observe(problem.prior.sample(rng=seed), rng=seed)
+    images = sampler.run(problem, v, rng=seed), sampler.law(problem, v).sample(2, rng=seed)
+    curve = sd.compare(problem, sampler, v, curves=True)[0].curve
+    return b"".join(x.tobytes() for x in (*images, curve))
+
+
+def test_a_seed_gives_the_same_bits_on_any_number_of_threads(threads):
+    results = set()
+    for count in (1, 2, 5):
+        threads(count)
+        assert sd.get_threads() == count
+        results.add(job(0))
+    assert len(results) == 1
+
+
+def test_eight_threads_at_once():
+    with ThreadPoolExecutor(8) as pool:
+        assert list(pool.map(job, range(8))) == [job(seed) for seed in range(8)]
+
+
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+@pytest.mark.parametrize("method", multiprocessing.get_all_start_methods())
+def test_children_of_a_parent_that_has_worked(method):
+    expected = job(1)
+    with ProcessPoolExecutor(1, multiprocessing.get_context(method)) as pool:
+        assert pool.submit(job, 1).result(60) == expected
+
+
+def test_public_objects_pickle(problem, v):
+    samplers = [sd.DPS(0.1, solver=sd.DDIM(1)), sd.DiffPIR(), sd.DAPS(), sd.ReleasedDPS()]
+    values = [*samplers, sd.Schedule.cosine(), sd.DDPM(), sd.stability(sd.CGDM(), problem)]
+    values += [
+        sd.study(problem, samplers[:2]),
+        sd.audit(problem, v, problem.posterior(v).sample(2)),
+    ]
+    assert pickle.loads(pickle.dumps(values)) == values
+    solution = sd.CGDM().solve(problem)
+    copied = pickle.loads(pickle.dumps(solution))
+    assert sd.wasserstein(copied.law(v), solution.law(v)) == 0
+    assert sd.wasserstein(copied.problem.posterior(v), problem.posterior(v)) == 0
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda s, p, v: s.law(p, v),
+        lambda s, p, v: s.run(p, v),
+        lambda s, p, v: sd.compare(p, s, curves=True),
+        lambda s, p, v: sd.tune_weight(s, p),
+    ],
+)
+def test_ctrl_c_stops_a_long_call_and_the_next_works(call, problem, v):
+    before = sd.compare(problem, sd.CGDM(), curves=True)
+    sd.CGDM(schedule=sd.Schedule([0.1])).run(problem, v)
+    large = sd.Problem(sd.Gaussian.matern((2048, 2048), 2, std=0.1), [[1]], 0.1)
+    sampler = sd.CGDM(schedule=sd.Schedule.linear(100_000, 1e-6, 2e-4))  # minutes of work
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    threading.Timer(0.7, signal.raise_signal, [signal.SIGINT]).start()
+    begun = time.process_time()
+    with pytest.raises(KeyboardInterrupt):
+        call(sampler, large, np.zeros((2048, 2048)))
+    signal.signal(signal.SIGINT, previous)
+    assert time.process_time() - begun < 1.7 * sd.get_threads()  # work done, so load can't fail it
+    assert sd.compare(problem, sd.CGDM(), curves=True) == before
+
+
+def test_two_processes_compile_at_once_and_a_third_compiles_nothing(tmp_path):
+    racing = [start(LAW, NUMBA_CACHE_DIR=str(tmp_path)) for _ in range(2)]
+    (first, compiled), (second, _) = map(output, racing)
+    assert int(compiled) > 0
+    assert output(start(LAW, NUMBA_CACHE_DIR=str(tmp_path))) == [first, "0"]
+    assert first == second
+
+
+def test_no_folder_is_writable():
+    # Permissions do not bind root, so the file system's refusal is stood in for.
+    refuse = """
+import os, tempfile
+def refuse(*_, **__): raise PermissionError
+os.makedirs = tempfile.TemporaryFile = refuse
+"""
+    value, compiled = output(start(refuse + LAW))
+    assert int(compiled) > 0
+    assert value == output(start(LAW))[0]
+
+
+def test_importing_loads_no_heavy_extras():
+    loaded = {
+        name.partition(".")[0]
+        for name in output(start("import spectral_diff, sys; print(*sys.modules)"))
+    }
+    assert not loaded & {"torch", "matplotlib", "dask", "imageio", "tifffile", "typer", "astropy"}
+
+
+@pytest.mark.parametrize(("shape", "axis"), [((2048, 2048), None), ((1024, 1024, 3), -1)])
+def test_a_law_and_a_sample_peak_under_eight_images(shape, axis, threads):
+    threads(2)  # each thread has a few megabytes of its own
+    image = np.random.default_rng(0).random(shape)
+    for _ in range(2):  # the first pass compiles
+        tracemalloc.start()
+        problem = sd.Problem(sd.Gaussian.from_texture(image, axis), sd.psf.disc(2), 0.1)
+        sd.CGDM(schedule=sd.Schedule.linear().respace(10)).law(problem, image).sample(rng=0)
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+    assert peak + image.nbytes < 8 * image.nbytes
+
+
+LAYERS = {
+    "engine": 0,
+    "model": 1,
+    "samplers": 2,
+    "analysis": 3,
+    "restore": 3,
+    "faces": 4,
+    "plot": 4,
+    "torch": 4,
+}
+
+
+def test_imports_point_down_the_layers():
+    for path in PACKAGE.rglob("*.py"):
+        home = path.relative_to(PACKAGE).parts[0].removesuffix(".py")
+        nodes = list(ast.walk(ast.parse(path.read_text("utf-8"))))
+        names = {x.module for x in nodes if isinstance(x, ast.ImportFrom)}
+        names |= {alias.name for x in nodes if isinstance(x, ast.Import) for alias in x.names}
+        assert "pyfftw" not in names or path.name == "fft.py"
+        assert home == "engine" or not any(name.startswith("numba") for name in names)
+        ours = [name.split(".") for name in names if name.startswith("spectral_diff")]
+        if home == "dense":
+            assert not ours
+        elif home != "__init__":
+            for layer in (parts[1] if len(parts) > 1 else "faces" for parts in ours):
+                assert layer == home or LAYERS[layer] < LAYERS[home], (path, layer)
