@@ -1,0 +1,90 @@
+"""The exact law and the chain, beside NumPy, JAX and deepinv: 512², 1000 steps, float64."""
+
+import jax
+import numpy as np
+from deepinv.sampling import PiGDMDataFidelity
+
+import spectral_diff as sd
+from bench import peers
+from bench.common import agree, deblurring, race, seconds, table, versus
+
+jax.config.update("jax_enable_x64", True)
+COVARIANCES = {
+    "DPS": lambda lam, g, s2, u, inverse: s2,
+    "PiGDM": lambda lam, g, s2, u, inverse: u * g + s2,
+    "CGDM": lambda lam, g, s2, u, inverse: u * g * lam * inverse + s2,
+}
+
+
+def peer_law(sampler, xp, spectrum, mean, psf, sigma, v):
+    """A function for the law's mean and variances, by the same recursion on the half spectrum."""
+    abar, beta = sampler.schedule.abar, sampler.schedule.betas
+    before, root = np.append(1, abar[:-1]), np.sqrt(1 - beta)
+    columns = abar, 1 - abar, np.sqrt(abar * before), root * (1 - before), np.sqrt(abar), beta
+    rows = np.column_stack([*columns, sampler.weight * beta / root])[::-1]
+
+    def law(lam, psf, v):
+        padded = xp.pad(psf, [(0, n - k) for n, k in zip(v.shape, psf.shape, strict=True)])
+        h = xp.fft.rfft2(xp.roll(padded, [-(k // 2) for k in psf.shape], (0, 1)))
+        g = h.real**2 + h.imag**2
+
+        def step(state, row):
+            (P, G, V), (abar, u, keep, k, root, c2, q) = state, row
+            inverse = 1 / (abar * lam + u)
+            J = root * lam * inverse
+            b = q * J / COVARIANCES[sampler.name](lam, g, sigma**2, u, inverse)
+            a = (keep * lam + k) * inverse - b * J * g
+            return (a * P, a * G + b, a * a * V + c2), None
+
+        state = xp.ones_like(lam), xp.zeros_like(lam), xp.zeros_like(lam)
+        if xp is np:
+            for row in rows:
+                state = step(state, row)[0]
+        else:
+            state = jax.lax.scan(step, state, rows)[0]
+        P, G, V = state
+        shift = xp.fft.irfft2(G * h.conj() * xp.fft.rfft2(v - mean * psf.sum()), v.shape)
+        return mean * (1 - P[0, 0] * abar[-1] ** 0.5) + shift, V + P**2
+
+    half = spectrum[:, : v.shape[1] // 2 + 1].copy()
+    compiled = law if xp is np else jax.jit(law)
+    return lambda: jax.block_until_ready(compiled(half, psf, v))
+
+
+def measure():
+    problem, v = deblurring(512)
+    prior, psf, sigma, rows = problem.prior, problem.psf, problem.sigma, []
+    for sampler in (sd.DPS(0.1), sd.PiGDM(), sd.CGDM()):
+        others = [
+            peer_law(sampler, xp, prior.spectrum, prior.mean.flat[0], psf, sigma, v)
+            for xp in (np, jax.numpy)
+        ]
+        law = sampler.law(problem, v)
+        for mean, variances in (other() for other in others):
+            agree(law.mean, mean, 1e-9)
+            agree(law.spectrum[:, :257], variances, 1e-9)
+        ours, *theirs = race(
+            lambda s=sampler: s.law(sd.Problem(prior, psf, sigma), v).mean, *others
+        )
+        for name, time in zip(("NumPy", "a jitted JAX scan"), theirs, strict=True):
+            rows.append(versus(f"Exact law, {sampler.name}", name, ours, time))
+
+    sampler = sd.PiGDM(schedule=peers.schedule(1000), solver=sd.DDIM(1))
+    noise = np.random.default_rng(0).normal(size=(1001, *v.shape))
+    agree(
+        sampler.run(problem, v, noise=noise),
+        peers.chain(PiGDMDataFidelity(), problem, v, 1000, noise=noise)[0],
+        1e-5,
+    )
+    del noise
+    theirs = min(
+        seconds(lambda: peers.chain(PiGDMDataFidelity(), problem, v, 1000)) for _ in range(2)
+    )
+    law = sampler.law(problem, v)
+    jobs = {
+        "First sample of the law": lambda: sampler.law(sd.Problem(prior, psf, sigma), v).sample(),
+        "Each further sample": law.sample,
+        "`run`, step by step": lambda: sampler.run(sd.Problem(prior, psf, sigma), v),
+    }
+    rows += [versus(job, "deepinv's ΠGDM", race(call)[0], theirs) for job, call in jobs.items()]
+    yield "chains", table(["Job", "Beside", "Ours", "Theirs", "Ratio"], rows)
