@@ -23,9 +23,7 @@ def race(*calls, rounds=7, budget=20):
 
 
 def duration(value):
-    for unit, size in (("s", 1), ("ms", 1e-3), ("µs", 1e-6)):
-        if value >= size:
-            break
+    unit, size = ("s", 1) if value >= 1 else ("ms", 1e-3) if value >= 1e-3 else ("µs", 1e-6)
     return f"{figure(value / size)} {unit}"
 
 

@@ -79,7 +79,7 @@ def measure():
         rows.append([job, duration(ours), beside, f"{ours / other:.2f}×"])
     yield "costs", table(["Job", "Time", "Beside", "Time over that"], rows)
 
-    problem, v = deblurring(1024)
+    problem = deblurring(1024)[0]
     small, seen = deblurring(256)
     fresh = sd.Guided(lambda lam, g, sigma2, t: 3 * t.u * g + sigma2)
     rows = [

@@ -86,7 +86,7 @@ def test_a_sampler_is_judged_by_its_law_or_by_a_tolerance(problem, v):
     assert not sd.audit(problem, v, samples, reference=sd.CGDM()).passed
     verdicts = [sd.audit(problem, v, samples, tolerance=x * exact).verdict for x in (0.5, 2)]
     assert verdicts == ["fail", "pass"]
-    unsure = sd.audit(problem, v, samples[:8], tolerance=1.1 * exact)
+    unsure = sd.audit(problem, v, samples[:2], tolerance=1.1 * exact)
     assert unsure.verdict == "inconclusive"
     assert f"about {unsure.samples_needed} samples are needed" in unsure.summary
     more = law.sample(2 * unsure.samples_needed, rng=1)

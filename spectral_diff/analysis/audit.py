@@ -12,11 +12,11 @@ from numpy.typing import NDArray
 from spectral_diff.analysis.estimate import Estimate
 from spectral_diff.analysis.moments import Moments
 from spectral_diff.analysis.table import Table
+from spectral_diff.engine.pool import summed
 from spectral_diff.model import checks
 from spectral_diff.model.checks import ArrayIn
 from spectral_diff.model.fourier import Fourier
-from spectral_diff.model.gaussian import Gaussian
-from spectral_diff.model.modes import power
+from spectral_diff.model.grid import Grid, Part
 from spectral_diff.model.problem import Problem
 from spectral_diff.samplers.affine import Affine, require_affine
 
@@ -26,6 +26,7 @@ ASSUMPTION = (
     "For other samplers it estimates a lower bound."
 )
 _EDGES = np.array([0, 1 / 64, 1 / 32, 1 / 16, 1 / 8, 1 / 4, 3 / 8, 1])  # cycles per pixel
+_BAND_OF_RING = np.searchsorted(_EDGES, np.arange(64) / 64, "right") - 1
 
 
 @dataclass(frozen=True)
@@ -115,14 +116,12 @@ def audit(
         tolerance = checks.number(tolerance, "tolerance", positive=True)
     v = form.grid.check(v, "v").astype(float, copy=False)
     exact = problem.posterior(v) if reference is None else require_affine(reference).law(problem, v)
-    law = exact.fourier
-    moments, weight = Moments.of(samples, law), law.grid.weights(slice(0, law.grid.size))
+    moments = Moments.of(samples, exact.fourier)
+    total, allowance = _totals(exact.fourier, moments)
+    outside = float(total["outside"])
     with np.errstate(all="ignore"):
-        seen, allowance = _resolved(exact, moments, weight)
-        energy = moments.shift + moments.variance * (1 - 1 / moments.count)
-        outside = float((weight * energy).sum(where=~seen))
-        bands, scores = _bands(law, moments, weight, seen)
-        estimate = Estimate.of(moments, law.lam, weight, _parts(law))
+        bands, scores = _bands(total["bands"], moments.count, form.grid)
+        estimate = Estimate.of(moments.count, total["real"], total["complex"])
 
     leaked = math.sqrt(outside) if not outside <= allowance else 0.0
     p_value = 0.0 if leaked else _combined(scores)
@@ -159,50 +158,65 @@ def assert_samples(
     return result
 
 
-def _parts(law: Fourier) -> NDArray:
-    """How many real numbers each mode holds: 1 where f = −f, otherwise 2."""
-    return law.grid.tabulate(lambda axes: np.where(sum(2 * f % 1 for f in axes) > 0, 2, 1))
+def _totals(law: Fourier, moments: Moments) -> tuple[dict, float]:
+    """The sums over all modes, and the energy that exact samples may have outside the bands."""
+    grid, energy = law.grid, law.energy()
+    radius, real, eps = grid.radius(), grid.real_indices(), _round_off(law, energy, moments.single)
 
+    def work(part: Part) -> dict:
+        (shift, s2), lam, weight = moments.at(part), law.lam[part], grid.weights(part[1])
+        seen = lam > _floor(law, energy, eps)
+        band = _BAND_OF_RING[(64 * radius[part[1]]).astype(int)]
+        whitening = np.where(seen, weight / lam, 0)
+        terms = weight * seen, whitening * shift, whitening * s2
+        hidden = weight * ~seen
+        sums = {
+            "bands": np.array([np.bincount(band, x, len(_EDGES)) for x in terms]),
+            "outside": (hidden * (shift + s2 * (1 - 1 / moments.count))).sum(),
+            "hidden": (hidden * lam).sum(),
+        }
+        here = real[(real >= part[1].start) & (real < part[1].stop)] - part[1].start
+        sums["real"] = Estimate.sums(shift[here], s2[here], lam[here], weight[here])
+        weight[here] = 0
+        return sums | {"complex": Estimate.sums(shift, s2, lam, weight)}
 
-def _resolved(exact: Gaussian, moments: Moments, weight: NDArray) -> tuple[NDArray, float]:
-    """The modes whose spread stands clear of round-off, and the energy allowed in the others.
-
-    Round-off is float32's, since samples often pass through it on their way to float64, unless
-    they are true float64 and that would hide much of the support.
-    """
-    law = exact.fourier
-    energy = (weight * law.lam).sum() + (weight[: law.mu.shape[1]] * power(law.mu)).sum()
-    square, support = energy / math.prod(exact.shape), np.count_nonzero(law.lam)
-    eps = float(np.finfo(np.float32).eps)
-    seen = law.lam > (1000 * eps) ** 2 * square
-    if not moments.single and np.count_nonzero(seen) < 0.9 * support:
-        eps = 1e-14
-        seen = law.lam > (1000 * eps) ** 2 * square
-    if support and not seen.any():
+    total = summed(work, grid.parts())
+    if total["hidden"] and not total["bands"][0].any():
         raise ValueError(
             "The reference's spread is lost in the round-off of these samples. "
             "Draw them in float64, or raise sigma."
         )
-    return seen, 30 * (weight * law.lam).sum(where=~seen) + (32 * eps) ** 2 * energy
+    return total, 30 * total["hidden"] + (32 * eps) ** 2 * energy
 
 
-def _bands(
-    law: Fourier, moments: Moments, weight: NDArray, seen: NDArray
-) -> tuple[list[Band], NDArray]:
+def _floor(law: Fourier, energy: float, eps: float) -> float:
+    """The variance above which a mode stands clear of round-off, and joins a band."""
+    return (1000 * eps) ** 2 * energy / math.prod(law.grid.shape)
+
+
+def _round_off(law: Fourier, energy: float, single: bool) -> float:
+    """The samples' relative round-off.
+
+    It is float32's, since samples often pass through that on their way to float64, unless they
+    are true float64 and it would hide much of the support.
+    """
+    eps = float(np.finfo(np.float32).eps)
+    clear, support = (np.count_nonzero(law.lam > x) for x in (_floor(law, energy, eps), 0))
+    return eps if single or clear >= 0.9 * support else 1e-14
+
+
+def _bands(sums: NDArray, n: int, grid: Grid) -> tuple[list[Band], NDArray]:
     """The bands, and for each the normal scores of its mean and of its variance.
 
     Whitened, each is a χ² variable, and all of them are independent.
     """
-    radius, n = law.grid.radius(), moments.count
-    index = np.searchsorted(_EDGES, radius, "right") - 1
-    whitened = (np.where(seen, x / law.lam, 0) for x in (moments.shift, moments.variance))
-    sizes, shifts, ratios = (np.bincount(index, weight * x.sum(axis=0)) for x in (seen, *whitened))
+    (sizes, shifts, ratios), highest = sums, math.hypot(*(k // 2 / k for k in grid.spatial))
     bands, scores = [], []
     for i in np.flatnonzero(sizes):
         size = int(sizes[i])
         shift, ratio = shifts[i] / size, (ratios if n > 1 else shifts)[i] / size
         bias = math.sqrt(max(shift - ratio / n, 0)) if n > 1 else math.nan
-        high = min(_EDGES[i + 1], radius.max())
+        high = min(_EDGES[i + 1], highest)
         bands.append(Band(float(_EDGES[i]), float(high), size, bias, float(ratio)))
         tests = [(n * shift, size), (ratio, (n - 1) * size)]
         scores.append([_score(*test) for test in tests[:n]])

@@ -6,8 +6,6 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from spectral_diff.analysis.moments import Moments
-
 _Z99 = 2.5758293035489
 
 
@@ -20,31 +18,36 @@ class Estimate:
     slow: float = math.inf
     fast: float = math.inf
 
+    @staticmethod
+    def sums(shift: NDArray, s2: NDArray, target: NDArray, weight: NDArray) -> NDArray:
+        """What `of` needs from modes with this |mean error|², sample variance and true variance."""
+        mixed, first, second = np.sqrt(s2 * target), weight * s2, weight * target
+        pairs = [(weight, x) for x in (shift, s2, mixed, target)]
+        pairs += [(first, x) for x in (shift, s2, mixed, target)] + [(second, target)]
+        return np.array([np.einsum("i,i", a, b) for a, b in pairs])
+
     @classmethod
-    def of(cls, moments: Moments, target: NDArray, weight: NDArray, parts: NDArray) -> "Estimate":
-        """For modes with variance `target`, each made of 1 or 2 real `parts`.
+    def of(cls, n: int, real: NDArray, complex_: NDArray) -> "Estimate":
+        """From the `sums` of the modes that hold one real number, and of those that hold two.
 
         A mode adds |b|² + (√V − √target)². Its sample deviation s has E s = c√V and a χ law with
         k degrees of freedom, which gives an unbiased estimate of each power of V.
         """
-        n, s2 = moments.count, moments.variance
         if n < 2:
             return cls(n)
-        k, s, root = (n - 1) * parts, np.sqrt(s2), np.sqrt(target)
-        c = np.where(parts == 1, _chi_mean(n - 1), _chi_mean(2 * n - 2))
-        terms = moments.shift - s2 / n + s2 - 2 * root * s / c + target
-
-        def variance(v1: NDArray, v15: NDArray, v2: NDArray, bias_v: NDArray | float) -> float:
-            """Of the sum, from V, V^1.5, V² and |b|²V. Conjugate copies move together."""
-            a, b = 1 - 1 / n, 2 * root / c
-            of_mean = 2 / parts * v2 / n**2 + 4 / parts * bias_v / n
-            of_spread = 2 * a**2 * v2 / k + b**2 * v1 * (1 - c**2) - 2 * a * b * c * v15 / k
-            return float((weight * parts * (of_mean + of_spread)).sum())
-
-        v2 = s2**2 / (1 + 2 / k)
-        fast = variance(target, target * root, target**2, 0.0)  # that of exact samples
-        whole = variance(s2, s2 * s / (c * (1 + 1 / k)), v2, moments.shift * s2 - v2 / n)
-        return cls(n, float((weight * terms).sum()), max(whole - fast, 0.0), fast)
+        square = whole = fast = 0.0
+        for parts, sums in ((1, real), (2, complex_)):
+            shift, s2, mixed, target, shift_s2, s4, mixed_s2, target_s2, target2 = sums
+            k, a = (n - 1) * parts, 1 - 1 / n
+            c, v2 = _chi_mean(k), s4 / (1 + 2 / k)
+            square += shift + a * s2 - 2 * mixed / c + target
+            # The variance is linear in V², V^1.5 √target, V·target and |b|² V. Each conjugate
+            # copy moves with its twin, hence the factor `parts`.
+            factors = 2 / n**2 + 2 * parts * a**2 / k, -4 * parts * a / k, 4 * parts * (c**-2 - 1)
+            whole += np.dot(factors, [v2, mixed_s2 / (c * (1 + 1 / k)), target_s2])
+            whole += 4 / n * (shift_s2 - v2 / n)
+            fast += sum(factors) * target2  # what exact samples give
+        return cls(n, float(square), max(float(whole - fast), 0.0), float(fast))
 
     @property
     def w2(self) -> float:

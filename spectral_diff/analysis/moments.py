@@ -13,6 +13,7 @@ from spectral_diff.engine.pool import blocks
 from spectral_diff.engine.progress import progress
 from spectral_diff.model import checks
 from spectral_diff.model.fourier import Fourier
+from spectral_diff.model.grid import Part
 from spectral_diff.model.modes import power
 
 _BATCH = 1 << 20  # values transformed at once
@@ -20,24 +21,26 @@ _BATCH = 1 << 20  # values transformed at once
 
 @dataclass(frozen=True)
 class Moments:
-    """Arrays (C, F) about `count` samples.
+    """Sums (C, F) over `count` samples of their gap to the reference mean, and of its square.
 
-    Attributes:
-        shift: |sample mean − reference mean|².
-        variance: The unbiased sample variance; zero for one sample.
-        single: Whether the values were float32, whatever type they came in.
+    `single` says whether the values were float32, whatever type they came in.
     """
 
     count: int
-    shift: NDArray
-    variance: NDArray
+    first: NDArray
+    second: NDArray
     single: bool
+
+    def at(self, part: Part) -> tuple[NDArray, NDArray]:
+        """|sample mean − reference mean|², and the unbiased variance, which is 0 for one sample."""
+        shift, squares = power(self.first[part]) / self.count**2, self.second[part]
+        within = np.maximum(squares.real + squares.imag - self.count * shift, 0)
+        return shift, within / max(self.count - 1, 1)
 
     @classmethod
     def of(cls, samples: Iterable[checks.ArrayIn], law: Fourier) -> "Moments":
-        require_memory(160 * law.lam.size, f"An audit of shape {law.grid.shape}")
-        centre, first, second = np.zeros((3, *law.lam.shape), complex)
-        centre[:, : law.mu.shape[1]] = law.mu
+        require_memory(100 * law.lam.size, f"An audit of shape {law.grid.shape}")
+        first, second = np.zeros((2, *law.lam.shape), complex)
         count, single = 0, False
         with progress("Audit", len(samples) if hasattr(samples, "shape") else None) as report:  # type: ignore[arg-type]
             for batch in _batches(samples, law.grid.shape):
@@ -45,17 +48,15 @@ class Moments:
                 if not np.isfinite(modes[..., 0]).all():  # any NaN reaches frequency zero
                     checks.array(batch, "samples")
                     raise ValueError("samples are so large that they overflow. The chain diverged.")
-                accumulate(modes, centre, first, second)
+                accumulate(modes, law.mu, first, second)
                 if not count:
+                    head = batch[0].flat[:: max(1, batch[0].size // 4096)]
                     with np.errstate(over="ignore"):
-                        single = np.array_equal(batch[0].astype(np.float32), batch[0])
+                        single = np.array_equal(head.astype(np.float32), head)
                 report(count := count + len(batch))
         if not count:
             raise ValueError("samples is empty. Pass at least one image.")
-        with np.errstate(all="ignore"):
-            shift = power(first / count)
-            within = np.maximum(second.real + second.imag - count * shift, 0)
-        return cls(count, shift, within / max(count - 1, 1), single)
+        return cls(count, first, second, single)
 
 
 def _batches(samples: Iterable[checks.ArrayIn], shape: tuple[int, ...]) -> Iterator[NDArray]:

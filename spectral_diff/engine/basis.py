@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from spectral_diff.engine.jit import kernel
-from spectral_diff.engine.pool import BLOCK, blocks, each
+from spectral_diff.engine.pool import BLOCK, blocks, each, scaled
 
 Basis = NDArray | None
 
@@ -50,9 +50,7 @@ def rotate(basis: Basis, x: NDArray, *, back: bool = False) -> NDArray:
 
 def rotated(basis: Basis, x: NDArray, *, back: bool = False) -> NDArray:
     """As `rotate`, on a copy."""
-    copy = np.empty_like(x)
-    each(lambda part: np.copyto(copy[..., part], x[..., part]), blocks(x.shape[-1]))
-    return rotate(basis, copy, back=back)
+    return rotate(basis, scaled(x), back=back)
 
 
 def diagonal(basis: Basis, values: NDArray, block: slice) -> NDArray:
@@ -74,8 +72,8 @@ def vectors(basis: Basis, channels: int, block: slice) -> NDArray:
         return np.broadcast_to(identity, (block.stop - block.start, channels, channels))
     if basis.ndim == 3:
         return np.moveaxis(basis[..., block], -1, 0)
-    w = basis[:, block].T
-    return identity - w[:, :, None] * w[:, None, :].conj()
+    w = basis[:, block]
+    return np.moveaxis(identity[..., None] - w[:, None] * w.conj(), -1, 0)
 
 
 @kernel

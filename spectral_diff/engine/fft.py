@@ -41,9 +41,13 @@ def fast_length(length: int) -> int:
 def _new_plan(count: int, shape: tuple[int, ...], dtype: np.dtype, inverse: bool) -> Any:
     import pyfftw  # late, since it imports SciPy's transforms and, if installed, Dask
 
+    def buffer(sizes: tuple[int, ...], kind: np.dtype) -> NDArray:
+        # Rows that are a power of two apart share cache sets, which slows a 2-D plan 8 times.
+        room = sizes[-1] + 2 * (len(sizes) > 1)
+        return pyfftw.zeros_aligned((count, *sizes[:-1], room), kind)[..., : sizes[-1]]
+
     waves = shape if dtype.kind == "c" else (shape[0] // 2 + 1,)
-    pixels = pyfftw.zeros_aligned((count, *shape), dtype)
-    spectrum = pyfftw.zeros_aligned((count, *waves), np.result_type(dtype, np.complex64))
+    pixels, spectrum = buffer(shape, dtype), buffer(waves, np.result_type(dtype, np.complex64))
     return pyfftw.FFTW(
         *((spectrum, pixels) if inverse else (pixels, spectrum)),
         axes=range(1, len(shape) + 1),

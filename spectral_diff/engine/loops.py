@@ -2,12 +2,14 @@
 
 They are templates: `Program` compiles a copy of each with `rule`, `Step` and `WIDTH` filled in.
 `table` has a row per step, in the order taken. Time is the outer loop and a short run of
-frequencies the inner one, which vectorises and stays in the first-level cache.
+frequencies the inner one, which vectorises. The run is copied to scratch memory that is aligned,
+which gains up to a quarter, and stays in the first-level cache.
 """
 
 import math
 from typing import Any
 
+import numpy as np
 from numba.extending import register_jitable
 from numba.np.unsafe.ndarray import to_fixed_tuple
 from numpy.typing import NDArray
@@ -42,15 +44,18 @@ def squared_gap(M: float, N: float, V: float, m: float, p: float, t: Any) -> flo
 
 def recursion(lam: NDArray, g: NDArray, sigma2: float, table: NDArray, out: NDArray) -> None:
     """Fill `out` with (P, G, V): the steps map y to P y + G r + √V z."""
+    work = np.empty((5, RUN))
+    lams, gs, P, G, V = work[0], work[1], work[2], work[3], work[4]
     for start in range(0, len(lam), RUN):
-        run = slice(start, start + RUN)
-        lams, gs, P, G, V = lam[run], g[run], out[0, run], out[1, run], out[2, run]
-        for i in range(len(lams)):
-            P[i], G[i], V[i] = 1.0, 0.0, 0.0
+        size = min(RUN, len(lam) - start)
+        for i in range(size):
+            lams[i], gs[i], P[i], G[i], V[i] = lam[start + i], g[start + i], 1.0, 0.0, 0.0
         for n in range(len(table)):
             t = Step(*to_fixed_tuple(table[n], WIDTH))
-            for i in range(len(lams)):
+            for i in range(size):
                 P[i], G[i], V[i] = compose(P[i], G[i], V[i], rule(lams[i], gs[i], sigma2, t))
+        for i in range(size):
+            out[0, start + i], out[1, start + i], out[2, start + i] = P[i], G[i], V[i]
 
 
 def advance(
@@ -75,16 +80,19 @@ def track(
     The rows of `state` are M, N, V, r, m, p and the weight. The chain has mean M along r, mean N
     across it, and variance V; the target is N(√ᾱ m, ᾱ p + 1 − ᾱ).
     """
+    work = np.empty((9, RUN))
+    M, N, V, r, m, p, weight = work[0], work[1], work[2], work[3], work[4], work[5], work[6]
+    lams, gs = work[7], work[8]
     for start in range(0, len(lam), RUN):
-        run = slice(start, start + RUN)
-        lams, gs, M, N, V = lam[run], g[run], state[0, run], state[1, run], state[2, run]
-        r, m, p, weight = state[3, run], state[4, run], state[5, run], state[6, run]
+        size = min(RUN, len(lam) - start)
+        for i in range(size):
+            lams[i], gs[i] = lam[start + i], g[start + i]
+            for row in range(7):
+                work[row, i] = state[row, start + i]
         for n in range(len(table)):
-            t = Step(*to_fixed_tuple(table[n], WIDTH))
-            for i in range(len(lams)):
+            t, total = Step(*to_fixed_tuple(table[n], WIDTH)), 0.0
+            for i in range(size):
                 M[i], N[i], V[i] = follow(M[i], N[i], V[i], r[i], rule(lams[i], gs[i], sigma2, t))
-            total = 0.0
-            for i in range(len(lams)):
                 total += weight[i] * squared_gap(M[i], N[i], V[i], m[i], p[i], t)
             out[n] += total
 
@@ -98,10 +106,15 @@ def evaluate(lam: NDArray, g: NDArray, sigma2: float, table: NDArray, out: NDArr
 
 def peak(lam: NDArray, g: NDArray, sigma2: float, table: NDArray, out: NDArray) -> None:
     """Raise `out` to the largest value that a rule with one result takes over the steps."""
+    work = np.empty((3, RUN))
+    lams, gs, top = work[0], work[1], work[2]
     for start in range(0, len(lam), RUN):
-        run = slice(start, start + RUN)
-        lams, gs, top = lam[run], g[run], out[run]
+        size = min(RUN, len(lam) - start)
+        for i in range(size):
+            lams[i], gs[i], top[i] = lam[start + i], g[start + i], out[start + i]
         for n in range(len(table)):
             t = Step(*to_fixed_tuple(table[n], WIDTH))
-            for i in range(len(lams)):
+            for i in range(size):
                 top[i] = max(top[i], rule(lams[i], gs[i], sigma2, t))
+        for i in range(size):
+            out[start + i] = top[i]

@@ -23,6 +23,7 @@ Function = Callable[..., Any]
 Lift = Callable[[Function], Function]  # builds one rule on another
 
 _KEPT_PROGRAMS = 128
+_fixed_fingerprint = functools.lru_cache(_KEPT_PROGRAMS)(fingerprint)  # for what nobody edits
 _programs: dict[str, "Program"] = {}
 
 
@@ -80,7 +81,8 @@ class Rule:
 
     def program(self, fields: tuple[str, ...], *lifts: Lift) -> "Program":
         """The loops for this rule as it stands now, under `lifts`, for a `t` with these fields."""
-        key = fingerprint((self.function, fields, lifts, self.flags))
+        digest = _fixed_fingerprint if self.built_in else fingerprint
+        key = digest((self.function, fields, lifts, self.flags))
         if (program := _programs.get(key)) is None:
             program = _programs.setdefault(key, Program(self, fields, lifts, key))
             for old in list(_programs)[:-_KEPT_PROGRAMS]:

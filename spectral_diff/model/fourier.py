@@ -13,6 +13,7 @@ from spectral_diff.engine.noise import Seed, Streams, normal
 from spectral_diff.engine.pool import BLOCK, blocks, each
 from spectral_diff.model import checks
 from spectral_diff.model.grid import Grid, Part
+from spectral_diff.model.modes import power
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,6 +85,15 @@ class Fourier:
 
         return np.sum(each(work, blocks(self.grid.size, BLOCK // 4)), axis=0) / self.grid.pixels
 
+    def energy(self) -> float:
+        """E‖x‖²."""
+
+        def work(part: Part) -> float:
+            weight, mu = self.grid.weights(part[1]), self.mu[part].astype(complex, copy=False)
+            return (weight * self.lam[part]).sum() + (weight[: len(mu)] * power(mu)).sum()
+
+        return sum(each(work, self.grid.parts()))
+
     def matrices(self) -> NDArray:
         """The covariance of the channels at each frequency, (C, C, F)."""
         channels = self.grid.channels
@@ -95,7 +105,10 @@ class Fourier:
                 out[..., block] = np.eye(channels)[..., None] * self.lam[:, block]
                 return
             u = bases.vectors(self.basis, channels, block)
-            out[..., block] = np.einsum("fij,jf,fkj->ikf", u, self.lam[:, block], u.conj())
+            out[..., block] = 0
+            for column, lam in zip(u.T, self.lam[:, block], strict=True):
+                if lam.any():
+                    out[..., block] += (column * lam)[:, None] * column.conj()
 
         each(work, blocks(self.grid.size, BLOCK // channels))
         return out

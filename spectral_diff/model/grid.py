@@ -112,6 +112,11 @@ class Grid:
             result[max(0, self.size - column - block.start) :] = 1
         return result
 
+    def real_indices(self) -> NDArray:
+        """The indices into F at which f = −f, so that a coefficient is real."""
+        ends = [sorted({0, n // 2 * (n % 2 == 0)}) for n in (self.spatial[-1], *self.spatial[:-1])]
+        return np.ravel_multi_index(np.ix_(*ends), self.half).reshape(-1)
+
     def slabs(self) -> list[slice]:
         """Slices that cut the first axis of `half` into blocks."""
         return blocks(self.half[0], BLOCK * self.half[0] // self.size)

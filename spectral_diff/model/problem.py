@@ -118,13 +118,7 @@ class Problem(Frozen):
     def data_range(self) -> float:
         """The value that counts as 1 in a sampler's chain."""
         if self._range is None:
-            form = self.prior.fourier
-
-            def energy(part: Part) -> float:
-                weight, mu = form.grid.weights(part[1]), form.mu[part]
-                return weight @ form.lam[part] + weight[: len(mu)] @ power(mu)
-
-            rms = math.sqrt(sum(each(energy, form.grid.parts(8192))) / math.prod(self.prior.shape))
+            rms = math.sqrt(self.prior.fourier.energy() / math.prod(self.prior.shape))
             if rms > LARGEST_UNSCALED:
                 raise ValueError(
                     f"The prior's root mean square pixel is {rms:.3g}, but a chain starts from "

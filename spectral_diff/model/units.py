@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from spectral_diff.engine.basis import rotate
+from spectral_diff.engine.pool import scaled
 from spectral_diff.model import checks
 from spectral_diff.model.gaussian import Gaussian
 from spectral_diff.model.problem import Problem
@@ -30,11 +31,10 @@ def convert(
     (low, span), (new_low, new_span) = _range(source, "source"), _range(target, "target")
     scale = new_span / span
     shift, v = new_low - scale * low, form.grid.check(v, "v")
-    mu, level = scale * form.mu, shift * math.sqrt(form.grid.pixels)
+    mu, level = scaled(form.mu, scale), shift * math.sqrt(form.grid.pixels)
     mu[:, :1] += rotate(form.basis, np.full((form.grid.channels, 1), level, mu.dtype))
-    prior = Gaussian.of(dataclasses.replace(form, lam=scale**2 * form.lam, mu=mu))
-    moved = np.multiply(v, scale, dtype=checks.precision(v))
-    moved += shift * problem.h[0].real
+    prior = Gaussian.of(dataclasses.replace(form, lam=scaled(form.lam, scale**2), mu=mu))
+    moved = scaled(v, scale, shift * problem.h[0].real, checks.precision(v))
     return problem.like(prior, scale * problem.sigma, data_range), moved
 
 

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from spectral_diff.engine import fft
 from spectral_diff.engine.memory import require_memory
+from spectral_diff.engine.pool import scaled
 from spectral_diff.model import checks, priors
 from spectral_diff.model.checks import ArrayIn
 from spectral_diff.model.fourier import Fourier
@@ -65,19 +66,19 @@ class Scene:
     def groups(self, fields: list[Field]) -> list[tuple[Field, NDArray]]:
         return list(zip(fields, np.split(self.data, len(fields)), strict=True))
 
-    def image(self, groups: list[NDArray], centred: bool = False) -> NDArray:
+    def image(self, groups: list[NDArray]) -> NDArray:
         """The user's image, from the cropped groups."""
         stack = groups[0] if len(groups) == 1 else _mixed(self.mixing, np.concatenate(groups))
-        out = np.empty(stack.shape, self.dtype)
-        np.add(stack, 0 if centred else self.level, out=out, casting="same_kind")
-        return self.grid.as_given(out)
+        return self.grid.as_given(scaled(stack, 1, self.level, self.dtype))
 
     def prior(self) -> Gaussian:
         """The prior at the image's own shape."""
         forms = self.priors(self.grid.spatial)
         lam, basis = np.concatenate([form.lam for form in forms]), forms[0].basis
         if len(forms) > 1:
-            basis = np.repeat(self.mixing[..., None] + 0j, self.grid.size, axis=-1)
+            basis = np.broadcast_to(
+                self.mixing[..., None] + 0j, (*self.mixing.shape, self.grid.size)
+            )
         form = Fourier.build(self.grid, lam, basis, self.grid.as_given(self.level))
         return Gaussian.of(form.astype(self.dtype))
 
@@ -105,7 +106,7 @@ def read(
     sigma = None if sigma is None else checks.number(sigma, "sigma", positive=True)
     steps = None if spacing is None else checks.per_axis(spacing, "spacing", len(grid.spatial))
 
-    data = np.array(grid.channels_first(values), float, order="C")
+    data = scaled(grid.channels_first(values), dtype=float)
     holes = _holes(grid, data, np.ma.getmask(image), mask)
     if holes is not None:
         data = _nearest(data, holes)
