@@ -14,14 +14,28 @@ from skimage.restoration import unsupervised_wiener, wiener
 import spectral_diff as sd
 from bench.common import race, table, versus
 
-TUNED_ON = ["camera", "coins", "coffee", "astronaut"]
-HELD_OUT = ["moon", "brick", "rocket", "immunohistochemistry"]
+TUNED_ON = [
+    "camera",
+    "coins",
+    "moon",
+    "brick",
+    "coffee",
+    "astronaut",
+    "rocket",
+    "immunohistochemistry",
+]
+HELD_OUT = ["cell", "gravel", "hubble_deep_field", "stereo_motorcycle"]
 PSFS = {
     "Gaussian 2": sd.psf.gaussian(2),
     "motion 15": sd.psf.motion(15, 30),
     "shake 21": sd.psf.shake(21, 0),
 }
 PAD = 64
+
+
+def photo(name):
+    image = getattr(data, name)()
+    return (image[0] if name == "stereo_motorcycle" else image) / 255
 
 
 def photographed(scene, psf, sigma):
@@ -53,7 +67,7 @@ def oracle(restore, truth):
 
 
 def one_case(name, psf, sigma):
-    truth, image = photographed(getattr(data, name)() / 255, psf, sigma)
+    truth, image = photographed(photo(name), psf, sigma)
     result = sd.deblur(image, psf, -1)
     unsupervised = by_channel(lambda x: unsupervised_wiener(x, psf, clip=False, rng=0)[0], image)
     mirrored = np.pad(image, [(PAD, PAD), (PAD, PAD), (0, 0)], "symmetric")
@@ -85,7 +99,7 @@ def measure():
     results = np.array([one_case(name, PSFS[psf], sigma) for name, psf, sigma in keys])
     groups = {"All": lambda *_: True, "Held-out photos": lambda name, *_: name in HELD_OUT}
     groups |= {
-        kind: lambda name, *_, n=n: getattr(data, name)().ndim == n
+        kind: lambda name, *_, n=n: photo(name).ndim == n
         for kind, n in (("Grey", 2), ("Colour", 3))
     }
     groups |= {psf: lambda *key, psf=psf: psf in key for psf in PSFS}

@@ -133,12 +133,12 @@ class Grid:
         return tuple(float(np.broadcast_to(f, self.half)[at]) for f in self.frequencies())
 
     def tabulate(
-        self, function: Callable[[list[NDArray]], NDArray], dtype: DTypeLike = np.float64
+        self, function: Callable[[list[NDArray]], NDArray], lead: tuple[int, ...] = ()
     ) -> NDArray:
-        """The values (F,) of a function of `frequencies`."""
-        out = np.empty(self.half, dtype)
-        each(lambda slab: np.copyto(out[slab], function(self.frequencies(slab))), self.slabs())
-        return out.reshape(-1)
+        """The values (*lead, F) of a function of `frequencies`."""
+        out, before = np.empty((*lead, *self.half)), (slice(None),) * len(lead)
+        each(lambda s: np.copyto(out[(*before, s)], function(self.frequencies(s))), self.slabs())
+        return out.reshape(*lead, -1)
 
     def radius(self) -> NDArray:
         """|f| (F,), in cycles per pixel."""

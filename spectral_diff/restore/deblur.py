@@ -191,7 +191,7 @@ def _warn(notes: tuple[str, ...]) -> None:
 def _shot_noise(scene: Scene, field: Field, v: NDArray) -> tuple[str, ...]:
     """A note, if the residual of the first channel is much wider where it is bright."""
     whitened = field.filter(field.q, v)[field.crop][0]
-    step = max(1, round((whitened.size / 2**17) ** (1 / whitened.ndim)))
+    step = max(1, round((whitened.size / 2**15) ** (1 / whitened.ndim)))
     stride = (slice(None, None, step),) * whitened.ndim
     residual = scene.sigma**2 * whitened[stride]
     brightness = (v[field.crop][0][stride] - residual) * math.copysign(1, scene.mixing[:, 0].sum())

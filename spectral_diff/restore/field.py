@@ -70,14 +70,14 @@ class Field:
         )
         return self.form.synthesise(modes)
 
-    def embed(self, values: NDArray) -> NDArray:
-        """A field that holds `values` at the unseen pixels, and zero elsewhere."""
-        image = np.zeros(self.form.grid.shape)
-        image.reshape(-1)[self.index] = values
-        return image
+    def embed(self, values: NDArray, canvas: NDArray | None = None) -> NDArray:
+        """A field with `values` at the unseen pixels and zero elsewhere, perhaps an earlier one."""
+        canvas = np.zeros(self.form.grid.shape) if canvas is None else canvas
+        canvas.reshape(-1)[self.index] = values
+        return canvas
 
-    def _apply(self, gain: NDArray, values: NDArray) -> NDArray:
-        return self.filter(gain, self.embed(values)).reshape(-1)[self.index]
+    def _apply(self, gain: NDArray, values: NDArray, canvas: NDArray | None = None) -> NDArray:
+        return self.filter(gain, self.embed(values, canvas)).reshape(-1)[self.index]
 
     def _precondition(self, residual: NDArray) -> NDArray:
         out = np.zeros(len(residual))
@@ -94,6 +94,7 @@ class Field:
         """
         x, residual = np.zeros(len(target)), target.copy()
         direction, previous = np.zeros(len(target)), 1.0
+        canvas = self.embed(x)
         for _ in range(MOST_ITERATIONS):
             z = self._precondition(residual)
             energy = (residual * z).sum()
@@ -102,7 +103,7 @@ class Field:
             if not energy > 0:
                 break
             direction, previous = z + energy / previous * direction, energy
-            image = self._apply(self.q, direction)
+            image = self._apply(self.q, direction, canvas)
             length = energy / (direction * image).sum()
             x += length * direction
             residual -= length * image

@@ -1,48 +1,49 @@
-"""A smooth radial spectrum and a noise level, by Whittle's likelihood.
+"""A smooth spectrum and a noise level, by Whittle's likelihood.
 
-The periodogram of the blurred image has mean g λ(|f|) + σ². log λ is piecewise linear in log |f|,
-with a penalty on its bends, and is fitted to bins of (|f|, g).
+The periodogram of the blurred image has mean g λ + σ². log λ is piecewise linear in log |f|, with a
+penalty on its bends, and is fitted to bins of (|f|, g). In 2-D it has a term for the direction too.
 """
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from spectral_diff.engine import fft
-from spectral_diff.engine.pool import BLOCK, blocks, each, summed
 from spectral_diff.model.grid import Grid
 from spectral_diff.model.modes import power
+from spectral_diff.restore.periodogram import Periodogram
 
-_TAPER = 0.25  # the share of each axis over which the window falls to zero
-_RAMP = 32  # pixels; a steeper fall leaks low frequencies into those that the blur has dimmed
 _SHORT = 128  # pixels; on a shorter axis, the smear of the window is corrected
 _KNOTS_PER_OCTAVE = 2
 _BEND = 0.5  # the expected change of slope at a knot
+_DIRECTIONS, _TURN = 32, 0.3  # sectors, and the expected change of log λ from one to the next
 _RINGS_PER_OCTAVE, _LEVELS = 8, 48  # bins in log |f| and in −log g
 
 
 @dataclass(frozen=True)
 class Radial:
-    """λ for each channel, as log λ (C, K) at the log radii `knots`. It is flat below the first."""
+    """log λ (C, K) at the log radii `knots`, flat below the first, plus a term per direction."""
 
     knots: NDArray
     log_lam: NDArray
     spacing: NDArray
     sigma: float
+    by_direction: NDArray | None = None
 
-    def spectra(self, grid: Grid) -> list[NDArray]:
-        """λ (F,) for each channel, on any grid."""
+    def at(self, frequencies: list[NDArray]) -> NDArray:
+        """λ (C, ...)."""
+        log_radius = _log_radius(frequencies, self.spacing)
+        logs = np.array([np.interp(log_radius, self.knots, values) for values in self.log_lam])
+        if self.by_direction is not None:
+            logs += _around(self.by_direction, _direction(frequencies))
+        return np.exp(logs, out=logs)
 
-        def spectrum(values: NDArray) -> NDArray:
-            return grid.tabulate(
-                lambda f: np.exp(np.interp(_log_radius(f, self.spacing), self.knots, values))
-            )
-
-        return [spectrum(values) for values in self.log_lam]
+    def spectra(self, grid: Grid) -> NDArray:
+        """λ (C, F), on any grid."""
+        return grid.tabulate(self.at, (len(self.log_lam),))
 
 
 class _Bins(NamedTuple):
@@ -57,6 +58,17 @@ def _log_radius(frequencies: list[NDArray], spacing: NDArray) -> NDArray:
     return 0.5 * np.log(np.maximum(squares, 1e-300))
 
 
+def _direction(frequencies: list[NDArray]) -> NDArray:
+    """From 0 to _DIRECTIONS over the half plane. In the last column, f and −f must agree."""
+    down, across = frequencies
+    slant = np.where(across == 0.5, np.abs(down), down) / (np.abs(down) + across + 1e-300)
+    return (slant + 1) * (_DIRECTIONS / 2)
+
+
+def _around(values: NDArray, direction: NDArray) -> NDArray:
+    return np.interp(direction, np.arange(_DIRECTIONS + 1), np.append(values, values[0]))
+
+
 def fit_radial(
     stack: NDArray, psf: NDArray, sigma: float | None, spacing: NDArray | None, periodic: bool
 ) -> Radial:
@@ -64,100 +76,74 @@ def fit_radial(
 
     A volume's `spacing` is fitted too, if it is None.
     """
-    grid = Grid(stack.shape[1:])
-    windows = [] if periodic else np.ix_(*map(_window, grid.spatial))
-    raw, g = _periodogram(stack, windows), power(fft.multiplier(psf, grid.spatial))
-    fit_spacing = spacing is None and len(grid.spatial) == 3 and min(grid.spatial) > 3
-    steps = np.ones(len(grid.spatial)) if spacing is None else spacing
-    weight, sides = grid.weights(slice(0, grid.size)), [n for n in grid.spatial if n > 1]
+    shape = stack.shape[1:]
+    h, sides = fft.multiplier(psf, shape), [n for n in shape if n > 1]
 
-    def fitted(periodogram: NDArray) -> Radial:
-        spacing = _fit_spacing(grid, periodogram, g, sigma) if fit_spacing else steps
-        bins = _binned(grid.tabulate(lambda f: _log_radius(f, spacing)), g, periodogram, weight)
-        return _fit(bins, sigma, spacing, len(sides))[0]
-
-    radial = fitted(raw)
-    # A short window smears a steep spectrum outwards. The last fit tells by how much.
-    for _ in range(2 if windows and min(sides) < _SHORT else 0):
-        expected = g * np.array(radial.spectra(grid)) + radial.sigma**2
-        radial = fitted(
-            raw * expected / np.maximum(_smeared(grid, expected, windows), 0.1 * radial.sigma**2)
+    def fitted(data: Periodogram) -> Radial:
+        if spacing is None and len(shape) == 3 and min(shape) > 3:
+            return _fit_with_spacing(data, sigma)
+        steps = np.ones(len(shape)) if spacing is None else spacing
+        radial = _fit(_binned(data, steps), sigma, steps, len(sides))[0]
+        if len(shape) != 2 or min(shape) < 16:
+            return radial
+        by_direction = _fit_directions(data, radial)
+        turned = data._replace(
+            g=data.g * np.exp(_around(by_direction, _direction(data.frequencies)))
         )
+        return replace(_fit(_binned(turned, steps), sigma, steps, 2)[0], by_direction=by_direction)
+
+    radial = fitted(raw := Periodogram.of(stack, h, periodic))
+    # A short window smears a steep spectrum outwards. The last fit tells by how much.
+    for _ in range(2 if not periodic and min(sides) < _SHORT else 0):
+        expected = power(h) * radial.spectra(raw.grid) + radial.sigma**2
+        radial = fitted(raw._replace(power=raw.power / raw.smear(expected)))
     return radial
 
 
-def _window(length: int) -> NDArray:
-    """Tukey's, with a mean square of 1."""
-    edge = np.minimum(np.arange(length), np.arange(length)[::-1]) + 0.5
-    ramp = max(_TAPER * length / 2, min(length / 2, _RAMP))
-    window = np.sin(np.pi / 2 * np.minimum(edge / ramp, 1)) ** 2
-    return window / np.sqrt(np.mean(window**2))
+def _binned(data: Periodogram, spacing: NDArray) -> _Bins:
+    log_radius = _log_radius(data.frequencies, spacing)
+    ring = ((log_radius - log_radius.min()) * (_RINGS_PER_OCTAVE / math.log(2))).astype(int)
+    level = np.clip(6 - 2 * np.log(data.g + 1e-300), 0, _LEVELS - 1).astype(int)
+    key, terms = ring * _LEVELS + level, (1, log_radius, data.g, *data.power)
+    sums = np.array([np.bincount(key, data.weight * x) for x in terms])
+    size, *totals = sums[:, sums[0] > 0]
+    means = np.array(totals) / size
+    return _Bins(size, means[0], means[1], means[2:])
 
 
-def _smeared(grid: Grid, spectra: NDArray, windows: Sequence[NDArray]) -> NDArray:
-    """The mean periodogram (C, F), under these windows, of fields with these spectra."""
-    lags = fft.inverse(spectra + 0j, grid.spatial, overwrite=True)
-    for window in windows:
-        overlap = fft.inverse(power(fft.forward(window.reshape(1, -1), float)) + 0j, (window.size,))
-        lags *= overlap.reshape(window.shape) / overlap[0, 0]
-    return fft.forward(lags, float).real
-
-
-def _periodogram(stack: NDArray, windows: Sequence[NDArray]) -> NDArray:
-    """|DFT|² (C, F), under a window along each axis, if there are any."""
-    if windows:
-        first, *others = windows
-        rest, given, stack = math.prod(others), stack, np.empty_like(stack)
-        slabs = blocks(len(first), BLOCK * len(first) // stack[0].size)
-        each(lambda s: np.multiply(given[:, s], first[s] * rest, out=stack[:, s]), slabs)
-    waves = fft.forward(stack, float)
-    out = np.empty(waves.shape)
-    each(lambda block: np.copyto(out[:, block], power(waves[:, block])), blocks(waves.shape[1]))
-    return out
-
-
-def _binned(log_radius: NDArray, g: NDArray, periodogram: NDArray, weight: NDArray) -> _Bins:
-    """Means over bins, without the first frequency, which is zero."""
-    lowest, density = log_radius[1:].min(), _RINGS_PER_OCTAVE / math.log(2)
-    size = _LEVELS * (int((log_radius.max() - lowest) * density) + 1)
-
-    def work(part: slice) -> dict:
-        block = slice(max(part.start, 1), part.stop)
-        ring = ((log_radius[block] - lowest) * density).astype(int)
-        level = np.clip(-2 * np.log(g[block]), 0, _LEVELS - 1).astype(int)
-        terms = (1, log_radius[block], g[block], *periodogram[:, block])
-        key = ring * _LEVELS + level
-        return {"sums": np.array([np.bincount(key, weight[block] * x, size) for x in terms])}
-
-    sums = summed(work, blocks(len(g)))["sums"]
-    count, *totals = sums[:, sums[0] > 0]
-    means = np.array(totals) / count
-    return _Bins(count, means[0], means[1], means[2:])
-
-
-def _fit_spacing(grid: Grid, periodogram: NDArray, g: NDArray, sigma: float | None) -> NDArray:
-    """The likeliest spacing of a volume's slices, whose own pixels are taken to be square."""
+def _fit_with_spacing(data: Periodogram, sigma: float | None) -> Radial:
+    """With the likeliest spacing of a volume's slices, whose own pixels are taken to be square."""
     from scipy.optimize import minimize_scalar
 
-    # All low frequencies and a thinned, reweighted share of the many high ones are enough.
-    chance = np.minimum(1, 3e3 / (grid.size * np.maximum(grid.radius(), 1e-9) ** 3))
-    index = np.flatnonzero(np.random.default_rng(0).random(grid.size) < chance)
-    at = np.unravel_index(index, grid.half)
-    frequencies = [np.broadcast_to(f, grid.half)[at] for f in grid.frequencies()]
-    g, periodogram = g[index], periodogram[:, index]
-    weight = grid.weights(slice(0, grid.size))[index]
+    fits = {}
 
     def misfit(value: float) -> float:
         spacing = np.exp([value, 0, 0])
-        log_radius = _log_radius(frequencies, spacing)
-        radial, penalty = _fit(_binned(log_radius, g, periodogram, weight), sigma, spacing, 3)
-        lam = np.exp([np.interp(log_radius, radial.knots, x) for x in radial.log_lam])
-        mean = (g * lam + radial.sigma**2)[:, 1:]
-        likelihood = (weight[1:] * (np.log(mean) + periodogram[:, 1:] / mean)).sum() / 2
-        return likelihood + penalty + value**2
+        fits[value], penalty = _fit(_binned(data, spacing), sigma, spacing, 3)
+        mean = data.g * fits[value].at(data.frequencies) + fits[value].sigma ** 2
+        return (data.weight * (np.log(mean) + data.power / mean)).sum() / 2 + penalty + value**2
 
-    best = minimize_scalar(misfit, bounds=(-2.5, 2.5), options={"xatol": 0.05}).x
-    return np.exp([best, 0, 0])
+    return fits[minimize_scalar(misfit, bounds=(-2.5, 2.5), options={"xatol": 0.05}).x]
+
+
+def _fit_directions(data: Periodogram, radial: Radial) -> NDArray:
+    """The log factor on λ in each sector, by Fisher scoring on the frequencies that show signal."""
+    signal = data.g * radial.at(data.frequencies) / radial.sigma**2
+    shown = signal > 0.1
+    sectors = np.rint(_direction(data.frequencies)).astype(int) % _DIRECTIONS
+    sector, weight = (np.broadcast_to(x, shown.shape)[shown] for x in (sectors, data.weight / 2))
+    signal, observed = signal[shown], data.power[shown] / radial.sigma**2
+    turns = (np.roll(np.eye(_DIRECTIONS), 1, 0) - np.eye(_DIRECTIONS)) / _TURN
+    prior, logs = turns.T @ turns + np.eye(_DIRECTIONS), np.zeros(_DIRECTIONS)
+    for _ in range(4):
+        inverse = 1 / (signal * np.exp(logs)[sector] + 1)
+        share = weight * (1 - inverse)
+        score, information = (
+            np.bincount(sector, share * x, _DIRECTIONS)
+            for x in (observed * inverse - 1, 1 - inverse)
+        )
+        logs += np.clip(np.linalg.solve(prior + np.diag(information), score - prior @ logs), -1, 1)
+    return logs
 
 
 def _fit(bins: _Bins, sigma: float | None, spacing: NDArray, ndim: int) -> tuple[Radial, float]:

@@ -1,0 +1,88 @@
+"""The tapered periodogram, at enough frequencies to fit a smooth spectrum on."""
+
+import functools
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from spectral_diff.engine import fft
+from spectral_diff.engine.pool import BLOCK, blocks, each
+from spectral_diff.model.grid import Grid
+from spectral_diff.model.modes import power
+
+_TAPER = 0.25  # the share of each axis over which the window falls to zero
+_RAMP = 32  # pixels; a steeper fall leaks low frequencies into those that the blur has dimmed
+_PER_OCTAVE = 1 << 15  # frequencies that are kept
+
+
+class Periodogram(NamedTuple):
+    """`power` (C, n) and g at the indices `kept`; each stands for `weight` frequencies."""
+
+    grid: Grid
+    windows: Sequence[NDArray]
+    kept: NDArray
+    frequencies: list[NDArray]
+    weight: NDArray
+    g: NDArray
+    power: NDArray
+
+    @classmethod
+    def of(cls, stack: NDArray, h: NDArray, periodic: bool) -> "Periodogram":
+        grid = Grid(stack.shape[1:])
+        windows = () if periodic else np.ix_(*map(_window, grid.spatial))
+        index, frequencies, weight = _thinned(grid)
+        waves = fft.forward(_tapered(stack, windows) if windows else stack, float)
+        return cls(
+            grid, windows, index, frequencies, weight, power(h[index]), power(waves[:, index])
+        )
+
+    def smear(self, spectra: NDArray) -> NDArray:
+        """The factor (C, n) by which the window changes the periodogram of these spectra (C, F)."""
+        lags = fft.inverse(spectra + 0j, self.grid.spatial, overwrite=True)
+        for window in self.windows:
+            waves = fft.forward(window.reshape(1, -1), float)
+            overlap = fft.inverse(power(waves) + 0j, (window.size,))
+            lags *= overlap.reshape(window.shape) / overlap[0, 0]
+        smeared = np.maximum(fft.forward(lags, float).real[:, self.kept], spectra.min())
+        return smeared / spectra[:, self.kept]
+
+
+def _window(length: int) -> NDArray:
+    """Tukey's, with a mean square of 1."""
+    edge = np.minimum(np.arange(length), np.arange(length)[::-1]) + 0.5
+    ramp = max(_TAPER * length / 2, min(length / 2, _RAMP))
+    window = np.sin(np.pi / 2 * np.minimum(edge / ramp, 1)) ** 2
+    return window / np.sqrt(np.mean(window**2))
+
+
+def _tapered(stack: NDArray, windows: Sequence[NDArray]) -> NDArray:
+    first, rest, out = windows[0], math.prod(windows[1:]), np.empty_like(stack)
+    slabs = blocks(len(first), BLOCK * len(first) // stack[0].size)
+    each(lambda slab: np.multiply(stack[:, slab], first[slab] * rest, out=out[:, slab]), slabs)
+    return out
+
+
+@functools.lru_cache(maxsize=2)
+def _thinned(grid: Grid) -> tuple[NDArray, list[NDArray], NDArray]:
+    """Indices into F, their frequencies and their weights: every low frequency but zero, and a
+    fixed random share of each higher octave."""
+    *others, last = (np.ravel(f) for f in grid.frequencies())
+    axes, rng, found = [last, *others], np.random.default_rng(0), []
+    reach = 0.5
+    while reach:
+        box = [np.flatnonzero(np.abs(f) <= reach) for f in axes]
+        size = math.prod(map(len, box))
+        drawn = np.sort(rng.choice(size, min(size, 2 * _PER_OCTAVE), replace=False, shuffle=False))
+        at = [
+            side[i] for side, i in zip(box, np.unravel_index(drawn, [*map(len, box)]), strict=True)
+        ]
+        reach = reach / 2 if len(drawn) < size else 0
+        kept = np.any([np.abs(f[i]) > reach for f, i in zip(axes, at, strict=True)], axis=0)
+        found.append((np.array(at)[:, kept], np.full(kept.sum(), size / len(drawn))))
+    where, weight = (np.concatenate(parts, axis=-1) for parts in zip(*found, strict=True))
+    last, *others = (f[i] for f, i in zip(axes, where, strict=True))
+    weight *= np.where(2 * last % 1 == 0, 1, 2)
+    return np.ravel_multi_index(tuple(where), grid.half), [*others, last], weight
