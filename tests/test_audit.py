@@ -89,8 +89,10 @@ def test_a_sampler_is_judged_by_its_law_or_by_a_tolerance(problem, v):
     unsure = sd.audit(problem, v, samples[:2], tolerance=1.1 * exact)
     assert unsure.verdict == "inconclusive"
     assert f"about {unsure.samples_needed} samples are needed" in unsure.summary
-    more = law.sample(2 * unsure.samples_needed, rng=1)
-    assert sd.audit(problem, v, more, tolerance=1.1 * exact).passed
+    for _ in range(2):  # the figure from two samples is itself rough, so it is asked for again
+        more = law.sample(unsure.samples_needed or unsure.count, rng=1)
+        unsure = sd.audit(problem, v, more, tolerance=1.1 * exact)
+    assert unsure.passed
     assert sd.audit(problem, v, samples[0], tolerance=1).verdict == "inconclusive"
 
 

@@ -65,7 +65,9 @@ class Estimate:
         """About how many samples would tell W₂ from `tolerance`, if the estimate stood."""
         if self.count < 2:
             return 2
-        room = max(abs(max(self.square, 0) - tolerance**2), 1e-3 * tolerance**2) / (2 * _Z99)
+        # While the interval straddles the tolerance, a wide gap to it is not to be believed.
+        gap = min(max(abs(self.square / tolerance**2 - 1), 0.02), 0.5)
+        room = gap * tolerance**2 / (2 * _Z99)
         factor = (self.slow + math.sqrt(self.slow**2 + 4 * self.fast * room**2)) / (2 * room**2)
         return max(math.ceil(self.count * factor), self.count + 1)
 
