@@ -6,8 +6,9 @@ from types import ModuleType
 from spectral_diff import dense
 from spectral_diff.analysis.audit import Audit, assert_samples, audit
 from spectral_diff.analysis.compare import Result, compare
-from spectral_diff.analysis.study import causes, study
+from spectral_diff.analysis.study import Study, causes, study
 from spectral_diff.analysis.sweep import Failure, sweep
+from spectral_diff.analysis.table import Table
 from spectral_diff.analysis.tune import tune, tune_schedule, tune_weight
 from spectral_diff.engine.pool import get_threads, set_threads
 from spectral_diff.engine.rules import RuleError
@@ -18,9 +19,9 @@ from spectral_diff.model.problem import Problem
 from spectral_diff.model.units import convert
 from spectral_diff.restore.deblur import Deblurred, deblur, fit
 from spectral_diff.restore.field import ConvergenceError
-from spectral_diff.samplers.affine import Affine, exact_start
+from spectral_diff.samplers.affine import Affine, Solution, exact_start
 from spectral_diff.samplers.chain import DivergenceError
-from spectral_diff.samplers.cliff import stability, stability_limit
+from spectral_diff.samplers.cliff import Stability, stability, stability_limit
 from spectral_diff.samplers.guided import CGDM, DPS, Guided, PiGDM
 from spectral_diff.samplers.published import DAPS, DDNM, DDRM, DiffPIR, ReleasedDPS
 from spectral_diff.samplers.sampler import Sampler
@@ -52,6 +53,10 @@ __all__ = [
     "RuleError",
     "Sampler",
     "Schedule",
+    "Solution",
+    "Stability",
+    "Study",
+    "Table",
     "assert_samples",
     "audit",
     "causes",

@@ -61,6 +61,9 @@ class Sampler:
         if self.name not in ("DPS", "PiGDM", "CGDM"):
             raise ValueError(f"name must be DPS, PiGDM or CGDM, got {self.name!r}.")
         object.__setattr__(self, "betas", _checked(self.betas, "betas", (np.size(self.betas),)))
+        _checked(self.weight, "weight", self.betas.shape if np.ndim(self.weight) else ())
+        if self.eta is not None and not 0 <= self.eta <= 1:
+            raise ValueError(f"eta must be from 0 to 1, or None for DDPM; got {self.eta}.")
         if not ((self.betas > 0) & (self.betas < 1)).all():
             raise ValueError("betas must lie strictly between 0 and 1.")
 
@@ -193,7 +196,7 @@ def _checked(value: Any, name: str, shape: tuple[int, ...]) -> NDArray:
             f"{name} must hold finite real numbers in shape {shape}, got {array.dtype} in "
             f"{array.shape}. Flatten images with .ravel()."
         )
-    return array.astype(float, copy=False)
+    return array.astype(float)
 
 
 def _require_room(size: int) -> None:

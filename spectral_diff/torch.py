@@ -16,7 +16,18 @@ except ImportError as error:
 __all__ = ["Denoiser", "NoisePredictor"]
 
 
-class Denoiser(torch.nn.Module):
+class _Exact(torch.nn.Module):
+    def _apply(self, fn: Any, recurse: bool = True) -> Any:
+        """Follow `.to`, but never below float32: spectra overflow and underflow in half types."""
+
+        def convert(buffer: torch.Tensor) -> torch.Tensor:
+            moved = fn(buffer)
+            return moved if moved.element_size() >= 4 else buffer.to(moved.device, torch.float32)
+
+        return super()._apply(convert, recurse)
+
+
+class Denoiser(_Exact):
     """`denoiser(x, sigma)` is E[x₀ | x₀ + sigma·n = x], as `Gaussian.denoise` computes it.
 
     x is (batch, channels, *spatial), whatever the prior's `channel_axis`, and grey has one
@@ -69,7 +80,7 @@ class Denoiser(torch.nn.Module):
         return torch.fft.irfftn(waves, self.shape[1:], self.axes)
 
 
-class NoisePredictor(torch.nn.Module):
+class NoisePredictor(_Exact):
     """`model(sample, timestep)` is E[ε | x_t], for x_t = √ᾱ x₀ + √(1 − ᾱ) ε.
 
     It stands for the network in a loop on a diffusers scheduler with "epsilon" prediction.

@@ -39,8 +39,9 @@ def test_exact_samples_fail_at_the_stated_rate(grass, kind, count, single):
     assert stats.kstest(values, "uniform").pvalue > 1e-3
 
 
-def test_float32_samples_pass_whatever_type_they_arrive_in(grass):
-    problem, v = setting("colour", grass)
+@pytest.mark.parametrize("kind", ["colour", "smooth"])
+def test_float32_samples_pass_whatever_type_they_arrive_in(grass, kind):
+    problem, v = setting(kind, grass)
     samples = problem.posterior(v).sample(8, rng=0)
     rescaled = ((2 * samples - 1).astype(np.float32).astype(float) + 1) / 2
     assert sd.audit(problem, v, rescaled).passed
@@ -119,7 +120,13 @@ def test_streams_give_the_same_in_bounded_memory(problem, v):
             yield buffer
 
     expected = sd.audit(problem, v, samples).w2_interval
-    for stream in (reusing_a_buffer(), list(samples), samples[:, None], iter(np.split(samples, 7))):
+    for stream in (
+        reusing_a_buffer(),
+        list(samples),
+        samples.tolist(),
+        samples[:, None],
+        iter(np.split(samples, 7)),
+    ):
         close(sd.audit(problem, v, stream).w2_interval, expected)
     peaks = []
     for count in (200, 2000):
@@ -133,7 +140,7 @@ def test_streams_give_the_same_in_bounded_memory(problem, v):
 def test_converting_units_moves_the_posterior():
     case = fixed_case(channels=3, axis=-1, psf=np.array([[0.5, 0.3]]))
     prior = sd.Gaussian.from_examples(case.rng.random((4, *case.shape)), -1)
-    for problem in (case.problem, case.problem.like(prior, 0.1)):
+    for problem in (case.problem, case.problem.like(prior, 0.1, None)):
         moved, v = sd.convert(problem, case.v, source=(0, 1), target=(-1, 1))
         close(moved.sigma, 0.2)
         close(moved.posterior(v).sample(rng=0), 2 * problem.posterior(case.v).sample(rng=0) - 1)

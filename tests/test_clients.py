@@ -52,6 +52,8 @@ def test_the_denoiser_is_differentiable_and_follows_type_and_device(torch):
         result = pickle.loads(pickle.dumps(denoiser)).to(dtype)(x.detach().to(dtype), 0.2)
         assert result.dtype == dtype
         close(result.double(), expected, 8 * torch.finfo(dtype).eps)
+    loud = sd.torch.Denoiser(sd.Gaussian(np.full(4, 1e6))).half()
+    close(loud(torch.ones(1, 1, 4).half(), 1000).double(), np.full(4, 0.5))
     assert denoiser(x, 0).isfinite().all()
     assert denoiser(x.to("meta"), 0.2).is_meta
     with pytest.raises(ValueError, match=r"\(batch, 3, 4, 5\)"):

@@ -91,6 +91,8 @@ def test_bad_values_are_refused_by_name(entry):
     ("call", "message"),
     [
         (lambda: sd.Gaussian(-EVEN), "spectrum has a negative"),
+        (lambda: sd.Gaussian([1e12, 1, -0.9, 1]), "spectrum has a negative"),
+        (lambda: sd.Gaussian([1e8, 50, 1, 1]), "spectrum is not symmetric"),
         (lambda: sd.Gaussian(CLEAN), "spectrum is not symmetric"),
         (lambda: sd.Gaussian(np.ones((4, 3)), channel_axis=-1), r"\(\*spatial, C, C\)"),
         (lambda: sd.Gaussian(np.tile([[1, 2], [2, 1]], (4, 1, 1)), channel_axis=0), "negative"),

@@ -129,6 +129,15 @@ def test_structural_zeros_are_exact(grass):
     assert np.count_nonzero(problem.transfer == 0) == 4
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_round_off_is_never_support(dtype):
+    tiled = np.tile(np.random.default_rng(0).random((15, 17), dtype), (17, 15))
+    assert np.count_nonzero(sd.Gaussian.from_texture(tiled, None, False).spectrum) == 15 * 17 - 1
+    assert not sd.Gaussian.from_texture(np.full((1021, 1031), 0.7, dtype)).spectrum.any()
+    shifted = [np.roll(tiled, k) for k in range(5)]
+    assert sd.Gaussian.from_examples(shifted).spectrum[0, 0] == 0
+
+
 def test_parametric_priors():
     law = sd.Gaussian.power_law((32, 48), 3, std=0.2, mean=0.5)
     close([law.std.max(), law.mean.max(), law.spectrum[2, 0] / law.spectrum[4, 0]], [0.2, 0.5, 8])

@@ -70,6 +70,17 @@ def test_children_of_a_parent_that_has_worked(method):
         assert pool.submit(job, 1).result(60) == expected
 
 
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+def test_a_fork_while_another_thread_compiles(problem):
+    sampler = sd.Guided(lambda lam, g, sigma2, t: 1.25 * t.u * g + sigma2)
+    with ThreadPoolExecutor(1) as thread:
+        compiling = thread.submit(sd.compare, problem, sampler)
+        time.sleep(0.1)
+        with multiprocessing.get_context("fork").Pool(1) as pool:
+            assert pool.apply_async(sd.compare, (problem, sampler)).get(60) == compiling.result()
+
+
 def test_public_objects_pickle(problem, v):
     samplers = [sd.DPS(0.1, solver=sd.DDIM(1)), sd.DiffPIR(), sd.DAPS(), sd.ReleasedDPS()]
     values = [*samplers, sd.Schedule.cosine(), sd.DDPM(), sd.stability(sd.CGDM(), problem)]

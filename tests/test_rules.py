@@ -61,6 +61,12 @@ def test_a_rule_is_compiled_once(problem):
         ("K = np.array([10.])\ndef rule(lam, g, s, t): return K[0] * s", "K[0] = 20"),
         ("def k(): return 10\ndef rule(lam, g, s, t): return k() * s", "def k(): return 20"),
         ("K = 10\n@njit\ndef k(): return K\ndef rule(lam, g, s, t): return k() * s", "K = 20"),
+        ("import numba\nk = numba.vectorize(lambda x: 10 * x)\nrule = lambda lam, g, s, t: k(s)",
+         "k = numba.vectorize(lambda x: 20 * x)"),
+        ("K = 10\nrule = lambda lam, g, s, t: K * s\nrule.__module__ = sd.DPS.__module__",
+         "K = 20"),
+        ("def k(): return 10\nrule = lambda lam, g, s, t, k=k: k() * s",
+         "k.__code__ = (lambda: 20).__code__"),
         ("config.K = 10\ndef rule(lam, g, s, t): return config.K * s", "config.K = 20"),
         ("def rule(lam, g, s, t, k=10): return k * s", "rule.__defaults__ = (20,)"),
         ("rule = (lambda k: lambda lam, g, s, t: k * s)(10)",
@@ -95,6 +101,8 @@ def test_a_rule_from_a_prompt_runs_in_another_process(problem):
         (sd.Guided, "return missing * g", "missing"),
         (sd.Guided, "return g, g", "must return"),
         (sd.Affine, "return 1.0, 2.0", "a, b, c"),
+        (sd.Guided, "return (sigma2,)", "must return"),
+        (sd.Guided, "return TEN[int(t.step)]", "past the end"),
         (sd.Affine, "pass", "a, b, c"),
         (sd.Guided, "return g - 0.5", "above zero"),
         (sd.Guided, "return lam", "returned 0.0 at t = 40"),
@@ -104,8 +112,10 @@ def test_a_rule_from_a_prompt_runs_in_another_process(problem):
     ],
 )
 def test_a_faulty_rule_gets_a_short_error(problem, v, kind, body, message):
-    sampler = kind(typed(f"def mine(lam, g, sigma2, t): {body}")["mine"], schedule=SHORT)
-    for call in (lambda: sampler.law(problem, v), lambda: sd.compare(problem, sampler)):
+    scope = typed(f"def mine(lam, g, sigma2, t): {body}", TEN=np.ones(10))
+    sampler = kind(scope["mine"], schedule=SHORT)
+    calls = [lambda: sampler.law(problem, v), lambda: sd.compare(problem, sampler)]
+    for call in calls + [lambda: sd.stability_limit(sampler, problem)] * (kind is sd.Guided):
         with pytest.raises(sd.RuleError, match=message) as caught:
             call()
         assert "`mine`" in str(caught.value)

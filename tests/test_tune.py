@@ -45,6 +45,13 @@ def test_a_tuned_schedule_keeps_its_budget_and_range(problem, sampler, steps):
     assert 0.0199 < tuned.schedule.sigmas[0] <= tuned.schedule.sigmas[-1] < 50.1
 
 
+def test_a_schedule_far_from_the_usual_levels_is_not_made_worse():
+    prior = sd.Gaussian.matern((16, 16), 3, std=2e4)
+    problem = sd.Problem(prior, sd.psf.gaussian(1), 2e4, data_range=1)
+    start = sd.CGDM(schedule=sd.Schedule.from_sigmas(np.geomspace(1, 1e7, 100)))
+    assert w2(problem, sd.tune_schedule(start, problem, 100)) <= w2(problem, start)
+
+
 def test_tuning_an_own_rule_finds_the_exact_score(problem):
     def rule(lam, g, sigma2, t):
         return t.scale * t.u * g * lam / (t.abar * lam + t.u) + t.noise * sigma2

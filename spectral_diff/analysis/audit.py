@@ -113,7 +113,7 @@ def audit(
     """
     form = checks.instance(problem, "problem", Problem).prior.fourier
     if tolerance is not None:
-        tolerance = checks.number(tolerance, "tolerance", positive=True)
+        tolerance = checks.scale(tolerance, "tolerance")
     v = form.grid.check(v, "v").astype(float, copy=False)
     exact = problem.posterior(v) if reference is None else require_affine(reference).law(problem, v)
     moments = Moments.of(samples, exact.fourier)
@@ -191,18 +191,17 @@ def _totals(law: Fourier, moments: Moments) -> tuple[dict, float]:
 
 def _floor(law: Fourier, energy: float, eps: float) -> float:
     """The variance above which a mode stands clear of round-off, and joins a band."""
-    return (1000 * eps) ** 2 * energy / math.prod(law.grid.shape)
+    return (300 * eps) ** 2 * energy / math.prod(law.grid.shape)
 
 
 def _round_off(law: Fourier, energy: float, single: bool) -> float:
     """The samples' relative round-off.
 
     It is float32's, since samples often pass through that on their way to float64, unless they
-    are true float64 and it would hide much of the support.
+    are true float64 and it would hide the whole support.
     """
     eps = float(np.finfo(np.float32).eps)
-    clear, support = (np.count_nonzero(law.lam > x) for x in (_floor(law, energy, eps), 0))
-    return eps if single or clear >= 0.9 * support else 1e-14
+    return eps if single or checks.magnitude(law.lam) > _floor(law, energy, eps) else 1e-14
 
 
 def _bands(sums: NDArray, n: int, grid: Grid) -> tuple[list[Band], NDArray]:

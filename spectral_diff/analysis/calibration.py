@@ -63,4 +63,4 @@ class Calibration:
             return inside.sum()
 
         parts = [(c, block) for c in range(grid.channels) for block in blocks(shifts.shape[1])]
-        return float(sum(each(work, parts)) / shifts.size)
+        return float(np.fmax(sum(each(work, parts)) / shifts.size, 0))  # NaN comes from overflow

@@ -148,8 +148,8 @@ def _measure(
         modes, seen = problem.modes(part), None if v is None else v[part]
         output = chain.output(modes)
         bias, spread = modes.distance(output, modes.posterior(), seen)
-        sums = {"bias": modes.total(bias), "spread": modes.total(spread)}
-        sums["diverged"] = chain.excess(modes, output).max() > 1
+        sums: dict[str, Any] = {"bias": modes.total(bias), "spread": modes.total(spread)}
+        sums["diverged"] = chain.diverged(modes, output)
         if squares is not None:
             squares[:, *part] = bias, spread
         if calibrator:

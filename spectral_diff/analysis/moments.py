@@ -80,10 +80,17 @@ def _joined(waiting: list[NDArray]) -> NDArray:
     return stack
 
 
+def _first(nested: list) -> object:
+    return _first(nested[0]) if nested and isinstance(nested[0], list) else nested and nested[0]
+
+
 def _items(samples: Iterable[checks.ArrayIn], shape: tuple[int, ...]) -> Iterator[NDArray]:
     if not isinstance(samples, Iterable):
         raise TypeError(f"samples must be an array, a tensor or an iterator, got {samples!r}.")
-    for item in [samples] if hasattr(samples, "shape") else samples:
+    whole = hasattr(samples, "shape") or (
+        isinstance(samples, list) and np.isscalar(_first(samples))
+    )
+    for item in [samples] if whole else samples:
         array = checks.numbers(item, "samples")
         if np.ma.is_masked(item):
             checks.array(item, "samples")

@@ -75,7 +75,7 @@ def _errors(chain: Chain, modes: Modes) -> tuple[NDArray, bool]:
     """Each mode's weighted W₂² in the chain's units, and whether any has diverged."""
     output = chain.output(modes)
     squares = np.add(*modes.distance(output, modes.posterior(), None))
-    return squares * modes.weight / chain.data_range**2, chain.excess(modes, output).max() > 1
+    return squares * modes.weight / chain.data_range**2, chain.diverged(modes, output)
 
 
 def _sums(chain: Chain, problem: Problem, modes: Modes) -> dict:

@@ -66,7 +66,7 @@ def _causes(problem: Problem, sampler: Affine, v: NDArray | None, support: bool)
         law, exact = (x.carry(modes, x.start(modes), jump, slice(None)) for x in (own, started))
         pairs = (law, truth), (law, exact), (exact, best), (best, truth)
         squares = np.array([modes.total(np.add(*modes.distance(*x, seen))) for x in pairs])
-        return {"squares": squares, "diverged": own.excess(modes, law).max() > 1}
+        return {"squares": squares, "diverged": own.diverged(modes, law)}
 
     total = summed(work, own.parts(problem.prior.fourier.grid), sampler.name)
     parts = np.sqrt(total["squares"])

@@ -46,6 +46,7 @@ def sweep(
         executor: A process pool, Dask's `client.get_executor()`, or None to run here.
         curves: As in `compare`, and so are `maps` and `calibration`.
     """
+    problems = [problems] if isinstance(problems, Problem) else problems
     cases = dict(problems if isinstance(problems, Mapping) else enumerate(problems))
     listed = affine_list(samplers)
     job = partial(compare, samplers=listed, curves=curves, maps=maps, calibration=calibration)

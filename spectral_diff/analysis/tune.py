@@ -50,7 +50,12 @@ def tune(
         if key not in sampler.params:
             known = ", ".join(sampler.params) or "none; give it `params`"
             raise ValueError(f"over names {name!r}, but {sampler.name}'s parameters are: {known}.")
-        limits = over[name] if isinstance(over, Mapping) else sampler.limits.get(key)
+        limits = sampler.limits.get(key)
+        if isinstance(over, Mapping):
+            if np.shape(over[name]) != (2,) or not over[name][0] < over[name][1]:
+                raise ValueError(f"over must give {name} as (low, high), got {over[name]}.")
+            low, high = limits or (-math.inf, math.inf)
+            limits = max(over[name][0], low), min(over[name][1], high)
         axes[key], position = _axis(sampler.params[key], limits or (-math.inf, math.inf))
         origin.append(position)
 
@@ -100,7 +105,7 @@ def tune_schedule(
     problem: Problems,
     steps: int,
     *,
-    sigma_range: tuple[float, float] = (1e-5, 1e3),
+    sigma_range: tuple[float, float] | None = None,
     device: str = "cpu",
 ) -> Tuned:
     """The best noise levels for a budget of steps, starting from `schedule.respace(steps)`.
@@ -109,7 +114,14 @@ def tune_schedule(
     levels ς that are tried: narrow it to those that a network was trained on.
     """
     schedule = require_affine(sampler).schedule
+    if checks.count(steps, "steps") > len(schedule):
+        raise ValueError(
+            f"steps is {steps}, but {sampler.name}'s schedule has only {len(schedule)} levels to "
+            "start from. Give it a longer one: sampler.replace(schedule=sd.Schedule.linear())."
+        )
     start = sampler.replace(schedule=schedule.respace(steps))
+    if sigma_range is None:
+        sigma_range = min(1e-5, schedule.sigmas[0]), max(1e3, 2 * schedule.sigmas[-1])
     low, high = (math.log(checks.number(x, "sigma_range", positive=True)) for x in sigma_range)
     low = max(low, math.log(1.001 * schedule.final)) if schedule.final else low
     if high - low < 0.1:
@@ -125,7 +137,7 @@ def tune_schedule(
         return sampler.replace(schedule=Schedule.from_sigmas(levels, schedule.final))
 
     def find(cost: Cost) -> Tuned:
-        ends = [(-5, 3), (-5, 1), (-3, 5), (middle - 1, middle + 1)]
+        ends = [(-5, 3), (-5, 1), (-3, 5), (middle - 1, middle + 1), (middle, high)]
         guesses = [np.append(np.clip(x, low, high - 0.01), np.zeros(count)) for x in ends]
         bounds = [(low, high - 0.01)] * 2 + [(-4, 4)] * count
         return build(_descend(lambda x: cost(build(x)), guesses, bounds))
@@ -148,7 +160,7 @@ def _axis(value: Any, limits: tuple[float, float]) -> tuple[Axis, float]:
     """A scale for one parameter, and where its present value lies on it."""
     (low, high), top = limits, float(np.ravel(value)[np.argmax(np.abs(value))])
     if not low < high:
-        raise ValueError(f"over must give bounds as (low, high), got {limits}.")
+        raise ValueError("over gives a range in which the parameter is not allowed.")
     shape, size = value / top if top else 1.0, abs(top) or 1.0
     there: Callable[[Any], Any]
     back: Callable[[Any], Any]

@@ -65,7 +65,12 @@ def _describe(value: Any, mentioned: tuple[str, ...] = (), path: tuple = ()) -> 
         return value.dtype.str, value.shape, hashlib.sha256(value.tobytes()).digest()
     if isinstance(value, np.generic):
         return value.dtype.str, value.tobytes()  # its repr follows the print options
-    return value.__name__ if isinstance(value, ModuleType) else repr(value)
+    if isinstance(value, ModuleType):
+        return value.__name__
+    plain_data = isinstance(value, int | float | complex | str | bytes | frozenset | None)
+    if plain_data or getattr(value, "__module__", None) == "typing":
+        return repr(value)
+    return repr(value), id(value)  # a ufunc or a class that is defined again keeps its repr
 
 
 def fingerprint(value: Any) -> str:
@@ -86,6 +91,7 @@ def freeze(
         module = ModuleType(f"frozen_{value.__name__}")
         vars(module).update(frozen)
         return module
+    defaults = tuple(freeze(x, wrap, mentioned, (*path, value)) for x in value.__defaults__ or ())
     cells = tuple(CellType(frozen[name]) for name in value.__code__.co_freevars)
     scope = frozen | {"__name__": __name__}
-    return wrap(FunctionType(value.__code__, scope, value.__name__, value.__defaults__, cells))
+    return wrap(FunctionType(value.__code__, scope, value.__name__, defaults or None, cells))

@@ -91,7 +91,12 @@ def _centre(source: NDArray, target: NDArray, axes: int) -> None:
 
 
 def _rows(
-    pixels: NDArray, spectra: NDArray, shape: tuple[int, ...], inverse: bool, centred: bool = False
+    pixels: NDArray,
+    spectra: NDArray,
+    shape: tuple[int, ...],
+    inverse: bool,
+    centred: bool = False,
+    levels: NDArray | None = None,
 ) -> None:
     """Transform along the last axis, between pixels (L, rows, n) and spectra (L, half, rows)."""
     length, scale = shape[-1], math.prod(shape) ** -0.5
@@ -111,8 +116,10 @@ def _rows(
             return
         if centred:
             _centre(part, source, 1)
-        else:
+        elif levels is None:
             source[...] = part
+        else:
+            np.subtract(part, levels[items, None, None], out=source, casting="same_kind")
         plan.execute()
         _scatter(target, spectra, items.start, rows.start, scale)
 
@@ -137,12 +144,15 @@ def _planes(source: NDArray, target: NDArray, inverse: bool, centred: bool = Fal
     each(work, blocks(len(target), _TILE // 2 // math.prod(shape)))
 
 
-def forward(stack: NDArray, dtype: DTypeLike) -> NDArray:
-    """The unitary half spectra (L, F) of a real stack of any type and strides, in `dtype`."""
+def forward(stack: NDArray, dtype: DTypeLike, levels: NDArray | None = None) -> NDArray:
+    """The unitary half spectra (L, F) of a real stack of any type and strides, in `dtype`.
+
+    `levels` (L,) are taken off first: a large mean spreads its round-off over all frequencies.
+    """
     count, shape = len(stack), stack.shape[1:]
     pixels = stack.reshape(count, -1, shape[-1])
     spectra = np.empty((count, shape[-1] // 2 + 1, pixels.shape[1]), np.result_type(dtype, 1j))
-    _rows(pixels, spectra, shape, inverse=False)
+    _rows(pixels, spectra, shape, inverse=False, levels=levels)
     if len(shape) > 1:
         planes = spectra.reshape(-1, *shape[:-1])
         _planes(planes, planes, inverse=False)

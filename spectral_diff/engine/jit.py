@@ -1,12 +1,21 @@
 """Compiling kernels with numba, and keeping them on disk."""
 
 import contextlib
+import os
 from collections.abc import Callable
 from types import FunctionType
 from typing import Any
 
 import numba
 import numpy as np
+from numba.core.compiler_lock import global_compiler_lock
+
+if hasattr(os, "register_at_fork"):  # a child must not inherit the lock from a compiling thread
+    os.register_at_fork(
+        before=global_compiler_lock.acquire,
+        after_in_parent=global_compiler_lock.release,
+        after_in_child=global_compiler_lock.release,
+    )
 
 
 def clone(function: Any, tag: str, names: dict[str, Any]) -> FunctionType:

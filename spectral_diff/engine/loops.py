@@ -115,6 +115,7 @@ def peak(lam: NDArray, g: NDArray, sigma2: float, table: NDArray, out: NDArray) 
         for n in range(len(table)):
             t = Step(*to_fixed_tuple(table[n], WIDTH))
             for i in range(size):
-                top[i] = max(top[i], rule(lams[i], gs[i], sigma2, t))
+                value = rule(lams[i], gs[i], sigma2, t)
+                top[i] = max(top[i], value) + 0.0 * (value + top[i])  # `max` alone drops a NaN
         for i in range(size):
             out[start + i] = top[i]

@@ -4,13 +4,14 @@ Kernels are serial and release the GIL. numba's `parallel=True` is avoided: it k
 children under OpenMP, and aborts on concurrent calls under its own work queue.
 """
 
+import contextlib
 import functools
 import itertools
 import operator
 import os
 import threading
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor, wait
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from typing import Any, TypeVar
 
 import numpy as np
@@ -92,7 +93,9 @@ def each(
         finally:
             _local.busy = nested
 
-    futures = [_executor(helpers).submit(work) for _ in range(min(helpers, len(items) - 1))]
+    futures: list[Future] = []
+    with contextlib.suppress(RuntimeError):  # the pool closes when the main thread ends
+        futures.extend(_executor(helpers).submit(work) for _ in range(min(helpers, len(items) - 1)))
     try:
         with progress(label, len(items)) as report:
             work(report)

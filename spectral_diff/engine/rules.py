@@ -2,8 +2,8 @@
 
 import functools
 import inspect
+import os
 import re
-import threading
 from collections import namedtuple
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -13,6 +13,7 @@ from typing import Any
 import cloudpickle
 import numba
 import numpy as np
+from numba.core.compiler_lock import global_compiler_lock
 from numpy.typing import NDArray
 
 from spectral_diff.engine import loops
@@ -22,6 +23,7 @@ from spectral_diff.engine.jit import clone, serial
 Function = Callable[..., Any]
 Lift = Callable[[Function], Function]  # builds one rule on another
 
+_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _KEPT_PROGRAMS = 128
 _fixed_fingerprint = functools.lru_cache(_KEPT_PROGRAMS)(fingerprint)  # for what nobody edits
 _programs: dict[str, "Program"] = {}
@@ -49,6 +51,8 @@ class Rule:
         need = f"{self.role} must be a plain function of (lam, g, sigma2, t)"
         if not isinstance(plain(self.function), FunctionType):
             raise TypeError(f"{need}, got {self.function!r}. Pass its settings in `params`.")
+        if self.function.__code__.co_kwonlyargcount:
+            raise TypeError(f"{need}, with no keyword-only arguments. Pass those in `params`.")
         try:
             inspect.signature(plain(self.function)).bind(*range(4))
         except TypeError as error:
@@ -69,7 +73,7 @@ class Rule:
 
     @property
     def built_in(self) -> bool:
-        return str(self.function.__module__).startswith("spectral_diff.samplers.")
+        return self.function.__code__.co_filename.startswith(_PACKAGE)
 
     @property
     def flags(self) -> tuple[str, ...]:
@@ -102,19 +106,25 @@ class Program:
         self._own = freeze(rule.function, lambda copy: copy)
         self.function = functools.reduce(lambda inner, lift: lift(inner), lifts, self._own)
         self._loops: dict[Function, Any] = {}
-        self._lock = threading.Lock()
 
     def loop(self, template: Function) -> Any:
         """The compiled copy of one of the functions in `loops`."""
-        with self._lock:
-            if template not in self._loops:
+        if template not in self._loops:
+            with global_compiler_lock:
                 names = {"Step": step_type(self.fields), "WIDTH": len(self.fields)}
-                names["rule"] = self._compiled
-                copy = clone(template, self.key, names)
-                self._loops[template] = serial(
-                    copy, on_disk=self.rule.built_in, fastmath=set(self.rule.flags)
-                )
-            return self._loops[template]
+                copy = clone(template, self.key, names | {"rule": self._compiled})
+                compiled = serial(copy, on_disk=self.rule.built_in, fastmath=set(self.rule.flags))
+                self._loops.setdefault(template, compiled)
+        return self._loops[template]
+
+    def run(self, template: Function, *arguments: Any) -> None:
+        try:
+            self.loop(template)(*arguments)
+        except IndexError:
+            raise RuleError(
+                f"{self.rule} reads past the end of an array. t.step runs from T down to 1; "
+                "values per step are better passed in `params`."
+            ) from None
 
     def validate(self) -> None:
         """Raise a RuleError if the rule cannot be compiled."""
@@ -126,7 +136,8 @@ class Program:
 
         def inline(function: FunctionType) -> Any:
             function.__qualname__ = f"{function.__name__}_{self.key}"
-            jit = numba.njit(forceinline=True, fastmath=set(self.rule.flags), error_model="numpy")
+            options = {"fastmath": set(self.rule.flags), "boundscheck": not self.rule.built_in}
+            jit = numba.njit(forceinline=True, error_model="numpy", **options)
             inlined[function.__code__] = jit(function)
             return inlined[function.__code__]
 
@@ -142,7 +153,8 @@ class Program:
         except Exception as error:
             raise RuleError(self._explain(error)) from None
         returned = result[0].cases[-1].return_type
-        parts = list(returned) if isinstance(returned, numba.types.BaseTuple) else [returned]
+        several = isinstance(returned, numba.types.BaseTuple) and len(self.rule.results) > 1
+        parts = list(returned) if several else [returned]
         real = all(isinstance(part, numba.types.Float | numba.types.Integer) for part in parts)
         if not real or len(parts) != len(self.rule.results):
             raise RuleError(
@@ -156,11 +168,14 @@ class Program:
 
     def _explain(self, error: Exception) -> str:
         lines = re.sub(r"\x1b\[[0-9;]*m", "", str(error)).splitlines()
-        cause = next((x for x in lines if x.strip() and not x.startswith("Failed in")), "")
+        useful = [x.strip() for x in lines if x.strip() and not x.startswith("Failed in")]
+        cause = useful[0] if useful else type(error).__name__
+        if call := next((x for x in useful if x.startswith(">>> ")), None):
+            cause = f"numba has no {call[4:]}" + ("; index with int(...)" * ("getitem" in call))
         place = next((f" ({x.strip(' :')})" for x in lines if x.startswith("File ")), "")
         public = ", ".join(name for name in self.fields if not name.startswith("solver_"))
         return (
-            f"{self.rule} cannot be compiled{place}: {cause.strip()[:160]}. A rule is arithmetic "
+            f"{self.rule} cannot be compiled{place}: {cause[:160]}. A rule is arithmetic "
             f"on numbers, with `math`, NumPy's scalar functions and plain helpers. t has: {public}."
         )
 
@@ -175,7 +190,7 @@ class Program:
     def recursion(self, lam: NDArray, g: NDArray, sigma2: float, table: NDArray) -> NDArray:
         """(P, G, V), stacked."""
         out = np.empty((3, len(lam)))
-        self.loop(loops.recursion)(lam, g, sigma2, table, out)
+        self.run(loops.recursion, lam, g, sigma2, table, out)
         return out
 
     def track(
@@ -183,5 +198,5 @@ class Program:
     ) -> NDArray:
         """The weighted squared W₂ after each step; see `loops.track`."""
         out = np.zeros(len(table))
-        self.loop(loops.track)(lam, g, sigma2, table, state, out)
+        self.run(loops.track, lam, g, sigma2, table, state, out)
         return out

@@ -89,6 +89,11 @@ def number(
     return result
 
 
+def scale(value: Any, name: str) -> float:
+    """`value` as a positive number whose square is far from overflow and underflow."""
+    return number(number(value, name, positive=True), name, 1e-100, 1e100)
+
+
 def count(value: Any, name: str, low: float = 1, high: float = math.inf) -> int:
     """`value` as an integer in [low, high]."""
     try:
@@ -127,8 +132,8 @@ def psf(value: ArrayIn, spatial: tuple[int, ...]) -> NDArray:
     if result.ndim > len(spatial):
         raise ValueError(
             f"psf has {result.ndim} axes, but the image's spatial shape is {spatial}. "
-            "One PSF serves all channels, so leave `channel_axis` out of it. A PSF per channel "
-            "needs independent channels: solve each on its own."
+            "Give it one axis per spatial axis (the ready ones take `ndim`), and none for "
+            "`channel_axis`. A PSF per channel needs independent channels: solve each on its own."
         )
     if result.ndim < len(spatial):
         raise ValueError(

@@ -151,15 +151,17 @@ class Grid:
         out = np.empty((*lead, self.half[0], self.size // self.half[0]), dtype)
         rows = full.reshape(*lead, -1, self.spatial[-1])
         opposite, columns = self._opposite_rows(), -np.arange(self.half[0])
+        noise = 16 * np.finfo(dtype).eps * (top := checks.magnitude(full))
 
         def work(part: slice) -> float:
             here = rows[..., part, : self.half[0]].astype(dtype)
             gap = rows[..., opposite[part], :].take(columns, axis=-1).conj() - here
             out[..., part] = (here + gap / 2).swapaxes(-1, -2)
-            return checks.magnitude(gap)
+            error = np.abs(gap)  # squared moduli from a float32 FFT have errors like this
+            return error.max(where=error > 1e-6 * np.sqrt(np.abs(here) * top) + noise, initial=0)
 
         gap = max(each(work, blocks(len(opposite), max(16, BLOCK // self.half[0]))))
-        if gap > 1e-6 * checks.magnitude(full):
+        if gap > 0:
             raise ValueError(
                 f"{name} is not symmetric: its value at −f must be the conjugate of that at f, and "
                 f"differs by up to {gap:.3g}. Lay it out as np.fft.fftn does; if the zero "

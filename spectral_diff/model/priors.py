@@ -64,12 +64,13 @@ def _from_matrices(
             "0 (np.fft.ifftshift moves it there), and make the channel matrices Hermitian."
         )
     lam, basis = bases.diagonalise(matrices)
-    if (least := float(lam.min())) < -10 * bases.round_off(lam.dtype) * largest:
+    noise = 4 * np.finfo(lam.dtype).eps * largest
+    if (least := float(lam.min())) < -noise * (16 if computed else 1):
         raise ValueError(
             f"{name} has a negative eigenvalue, {least:.3g}, so it is no covariance. Pass a "
             "non-negative spectrum; an autocovariance must have lag zero at index 0."
         )
-    floor = 4 * np.finfo(lam.dtype).eps * largest if computed else 0.0
+    floor = noise if computed else 0.0
     each(lambda part: np.copyto(lam[part], 0, where=lam[part] <= floor), grid.parts())
     return Fourier.build(grid, lam, basis, mean)
 
@@ -81,11 +82,11 @@ def from_texture(
     if checks.number(smoothing, "smoothing", 0) > 0:
         return from_examples([values], channel_axis, periodic_component, smoothing)
     grid = Grid.of(values.shape, channel_axis, "image")
-    waves = _waves(grid, values, periodic_component, checks.precision(values))
+    waves = _waves(grid, values, periodic_component)
     mean = waves[:, 0].real / math.sqrt(grid.pixels)
     waves[:, 0] = 0
     floor = (bases.round_off(waves.dtype) * checks.magnitude(values)) ** 2
-    return Fourier.build(grid, *bases.rank_one(waves, floor), mean)
+    return Fourier.build(grid, *bases.rank_one(waves, floor), mean).astype(checks.precision(values))
 
 
 def from_examples(
@@ -105,13 +106,14 @@ def from_examples(
             total = np.zeros((grid.channels, grid.channels, grid.size), complex)
         if image.shape != grid.shape:
             raise ValueError(f"images must have one shape, got {grid.shape} and {image.shape}.")
-        waves = _waves(grid, image, periodic_component, np.dtype(float))
+        waves = _waves(grid, image, periodic_component)
         levels.append(waves[:, 0].real.copy())
         largest = max(largest, checks.magnitude(image))
         _add_periodogram(total, waves, (bases.round_off(waves.dtype) * largest) ** 2)
     if not levels:
         raise ValueError("images is empty. Pass at least one image.")
     centred = np.array(levels) - np.mean(levels, axis=0)
+    centred *= np.abs(centred) > bases.round_off(total.dtype) * largest * math.sqrt(grid.pixels)
     total[..., 0] = centred.T @ centred
     total /= len(levels)
     if smoothing:
@@ -142,25 +144,28 @@ def _smoothed(grid: Grid, matrices: NDArray, width: float) -> NDArray:
     return fft.forward(lags, float).reshape(matrices.shape)
 
 
-def _waves(grid: Grid, image: NDArray, periodic_component: bool, dtype: np.dtype) -> NDArray:
+def _waves(grid: Grid, image: NDArray, periodic_component: bool) -> NDArray:
     """The coefficients (C, F) of an image, or of its periodic component (Moisan 2011).
 
-    The rest of the image is smooth: its Laplacian is the jump across the borders.
+    The rest of the image is smooth: its Laplacian is the jump across the borders. The work is in
+    float64 even for float32, so that structural zeros can be told from round-off.
     """
-    waves = grid.forward(image, dtype)
+    stack, jumps = grid.channels_first(image), []
+    levels = np.array([np.median(x.flat[:: x.size // 1000 + 1].astype(float)) for x in stack])
+    waves = fft.forward(stack, float, levels)
+    waves[:, 0] += levels * math.sqrt(grid.pixels)
     if not periodic_component:
         return waves
-    stack, jumps = grid.channels_first(image), []
     for axis, n in enumerate(grid.spatial):
         swapped = stack.swapaxes(1, axis + 1)
         first, last = (
-            x.swapaxes(1, axis + 1).astype(dtype) for x in (swapped[:, :1], swapped[:, -1:])
+            x.swapaxes(1, axis + 1).astype(float) for x in (swapped[:, :1], swapped[:, -1:])
         )
-        jump = fft.forward(last - first, dtype) / math.sqrt(n)
+        jump = fft.forward(last - first, float) / math.sqrt(n)
         jump = jump.reshape(grid.channels, *Grid(first.shape[1:]).half)
         jumps.append(np.broadcast_to(jump, (grid.channels, *grid.half)))
     shaped = waves.reshape(grid.channels, *grid.half)
-    edges = [(1 - np.exp(2j * np.pi * f)).astype(waves.dtype) for f in grid.frequencies()]
+    edges = [1 - np.exp(2j * np.pi * f) for f in grid.frequencies()]
     curvatures = [np.abs(edge) ** 2 for edge in edges]
 
     def work(slab: slice) -> None:

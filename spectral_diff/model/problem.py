@@ -70,12 +70,9 @@ class Problem(Frozen):
         problem._finish(h, None, checks.magnitude(h))
         return problem
 
-    def like(self, prior: Gaussian, sigma: float, data_range: float | None = None) -> "Problem":
-        """A problem with this blur and another prior of the same spatial shape."""
-        problem = Problem.__new__(Problem)
+    def like(self, prior: Gaussian, sigma: float, data_range: float | None) -> "Problem":
+        problem = Problem.__new__(Problem)  # for a prior of this grid and type; h is shared
         problem._begin(prior, sigma, data_range)
-        if prior.fourier.grid.spatial != self.prior.fourier.grid.spatial:
-            raise ValueError(f"prior must have the spatial shape of {self.prior}, got {prior}.")
         problem._set(h=self.h, _psf=self._psf)
         return problem
 
@@ -83,11 +80,8 @@ class Problem(Frozen):
         checks.instance(prior, "prior", Gaussian)
         require_memory(16 * prior.fourier.grid.size, f"A problem of shape {prior.shape}")
         if data_range is not None:
-            data_range = checks.number(data_range, "data_range", positive=True)
-        sigma = checks.number(sigma, "sigma", positive=True)
-        self._set(
-            prior=prior, sigma=checks.number(sigma, "sigma", 1e-100, 1e100), _range=data_range
-        )
+            data_range = checks.scale(data_range, "data_range")
+        self._set(prior=prior, sigma=checks.scale(sigma, "sigma"), _range=data_range)
 
     def _finish(self, h: NDArray, psf: NDArray | None, largest: float) -> None:
         """Make the zeros of h exact. It is computed in float64, so that they can be told."""

@@ -178,7 +178,10 @@ def fit(
 
     `data_range` is the problem's. The other arguments are those of `deblur`.
     """
-    scene = scenes.read(image, psf, channel_axis, **(deblur.__kwdefaults__ or {}) | options)
+    defaults = deblur.__kwdefaults__ or {}
+    if unknown := options.keys() - defaults.keys():
+        raise TypeError(f"fit has no argument {unknown.pop()!r}. It has: {', '.join(defaults)}.")
+    scene = scenes.read(image, psf, channel_axis, **defaults | options)
     _warn(scene.notes)
     return Problem(scene.prior(), scene.psf, scene.sigma, data_range)
 

@@ -60,7 +60,7 @@ class Scene:
         for form in self.priors(size):
             prior = Gaussian.of(form)
             first = problems[0] if problems else Problem(prior, self.psf, self.sigma)
-            problems.append(first.like(prior, self.sigma))
+            problems.append(first.like(prior, self.sigma, None))
         return [Field(problem, shape, self.holes) for problem in problems]
 
     def groups(self, fields: list[Field]) -> list[tuple[Field, NDArray]]:

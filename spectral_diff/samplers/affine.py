@@ -165,7 +165,7 @@ class Affine(Sampler):
         return self._require_stable(chain, modes, chain.output(modes))
 
     def _require_stable(self, chain: Chain, modes: Modes, output: Response) -> Response:
-        if chain.excess(modes, output).max() > 1:
+        if chain.diverged(modes, output):
             raise self.divergence()
         return output
 

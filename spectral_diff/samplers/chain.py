@@ -64,7 +64,7 @@ class Chain:
         if self.start_rule is None:
             return Response.zero(modes)._replace(variance=np.full(size, self.data_range**2))
         out = np.empty((4, size))
-        self.start_rule.loop(loops.evaluate)(*self.arguments(modes), self.table, out)
+        self.start_rule.run(loops.evaluate, *self.arguments(modes), self.table, out)
         if not np.isfinite(out).all():
             raise RuleError(f"{self.start_rule.rule} returned NaN or inf. λ and g may be zero.")
         mean, direct, adjoint, noise = out
@@ -102,6 +102,9 @@ class Chain:
         error = output.variance + modes.scatter(output.minus(modes.posterior()))
         return np.fmin(error / (100 * (self.data_range**2 + modes.lam)), np.inf)
 
+    def diverged(self, modes: Modes, output: Response) -> bool:
+        return bool(self.excess(modes, output).max() > 1)
+
     def advance(
         self,
         modes: Modes,
@@ -119,7 +122,7 @@ class Chain:
         state *= inverse
         r = modes.h.conj() * modes.residual(v) * inverse
         arguments = self.arguments(modes)
-        self.step.loop(loops.advance)(*arguments, table, state, r, np.ascontiguousarray(z, complex))
+        self.step.run(loops.advance, *arguments, table, state, r, np.ascontiguousarray(z, complex))
         if not self.step.rule.built_in:
             self.check_rule(*arguments, state)
         state *= size * self.data_range

@@ -79,7 +79,7 @@ def _load(chain: Chain, modes: Modes, rows: slice = slice(None)) -> NDArray:
     out = np.zeros(len(modes.lam))
     if modes.lam.any():
         arguments = chain.arguments(modes)
-        chain.step.loop(loops.peak)(*arguments, chain.table[rows], out)
+        chain.step.run(loops.peak, *arguments, chain.table[rows], out)
         chain.check_rule(*arguments, out)
     return out
 

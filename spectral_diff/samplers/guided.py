@@ -67,8 +67,7 @@ class Guided(Affine):
         )
 
     def _columns(self) -> dict[str, NDArray]:
-        levels = self.schedule.columns()
-        return levels | self.solver.columns(levels)
+        return self.solver.columns(self.schedule)
 
     @property
     def weight(self) -> Any:

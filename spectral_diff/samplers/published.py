@@ -154,9 +154,12 @@ class DAPS(Affine):
     ) -> None:
         levels = np.linspace(0.1 ** (1 / 7), 100 ** (1 / 7), 201)[1:] ** 7
         defaults = {"schedule": Schedule.from_sigmas(levels), "start": daps_start, "name": "DAPS"}
-        count = checks.count(langevin_steps, "langevin_steps", 0)
-        params = {"tau": tau, "rate": rate, "langevin_steps": count}
+        params = {"tau": tau, "rate": rate, "langevin_steps": langevin_steps}
         super().__init__(daps, params=params, **_or(defaults, options))
+
+    def _checked(self, key: str, name: str, value: ArrayIn) -> Any:
+        checked = super()._checked(key, name, value)
+        return checked // 1 if key == "langevin_steps" else checked
 
     def _columns(self) -> dict[str, NDArray]:
         steps = len(self.schedule)
@@ -174,7 +177,8 @@ class ReleasedDPS(Sampler):
     """DPS as released (DPS2022/diffusion-posterior-sampling): a DDPM step − ζ ∇‖v − A x̂₀‖.
 
     The norm is not squared, so the step is divided by it. That couples all frequencies: the chain
-    can be run, but has no Gaussian law.
+    can be run, but has no Gaussian law. Its guidance moves y by a bounded amount, so a large `zeta`
+    gives a poor image and not a `DivergenceError`.
     """
 
     limits: ClassVar = {"zeta": (0, math.inf)}
@@ -187,8 +191,8 @@ class ReleasedDPS(Sampler):
         self._setup(rule, {"zeta": zeta}, schedule=schedule, name=name)
 
     def _columns(self) -> dict[str, NDArray]:
-        levels, ones = self.schedule.columns(), np.ones(len(self.schedule))
-        return levels | DDPM(final_noise=False).columns(levels) | {"solver_q": ones, "weight": ones}
+        ones = np.ones(len(self.schedule))
+        return DDPM(final_noise=False).columns(self.schedule) | {"solver_q": ones, "weight": ones}
 
     def _advance(
         self, chain: Chain, problem: Problem, table: NDArray, y: NDArray, v: NDArray, z: NDArray

@@ -4,7 +4,6 @@ import copy
 import keyword
 import math
 from collections.abc import Iterator, Mapping
-from types import MappingProxyType
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -47,6 +46,9 @@ class Sampler(Frozen):
     _params: dict[str, Any]
     _fields: tuple[str, ...]
     _table: NDArray
+
+    def __init__(self) -> None:
+        raise TypeError("Sampler is a base class. Make your own with sd.Guided or sd.Affine.")
 
     def _setup(self, rule: Rule, params: Params, **options: Any) -> None:
         taken = {*self._options, *Schedule.linear(1).columns()}
@@ -100,10 +102,9 @@ class Sampler(Frozen):
         return self.schedule.columns()
 
     @property
-    def params(self) -> Mapping[str, Any]:
+    def params(self) -> dict[str, Any]:
         """Its named parameters: each a number, or an array with the value for t = 1 first."""
-        items = self._params.items()
-        return MappingProxyType({k: read_only(x) if np.ndim(x) else x for k, x in items})
+        return {key: read_only(x) if np.ndim(x) else x for key, x in self._params.items()}
 
     def replace(self, **changes: Any) -> Self:
         """A copy with other `params`, or another `schedule`, `solver`, `start` or `name`."""

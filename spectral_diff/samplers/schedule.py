@@ -33,11 +33,8 @@ class Schedule(Frozen):
         self._keep(np.log1p(-values), 0.0)
 
     def _keep(self, log_alpha: NDArray, log_final: float) -> "Schedule":
-        if log_final + log_alpha.sum() < -500:
-            raise ValueError(
-                f"The schedule's ᾱ_T is below 1e-217, at {len(log_alpha)} steps. "
-                "Scale its betas by 1000 / steps, which keeps the last level."
-            )
+        if log_alpha.min() < -500:
+            raise ValueError("A step of this schedule has an α below 1e-217. Keep more steps.")
         self._set(_log_alpha=log_alpha, _log_final=float(log_final))
         return self
 
@@ -73,11 +70,11 @@ class Schedule(Frozen):
         return cls.__new__(cls)._keep(np.diff(log_abar), log_abar[0])
 
     def respace(
-        self, steps: int, spacing: Literal["linspace", "leading", "trailing"] = "linspace"
+        self, n: int, spacing: Literal["linspace", "leading", "trailing"] = "linspace"
     ) -> "Schedule":
-        """Keep `steps` of the levels: evenly from first to last, or by diffusers' other rules."""
+        """Keep `n` of the levels: evenly from first to last, or by diffusers' other rules."""
         total = len(self)
-        j = np.arange(n := checks.count(steps, "steps", 1, total))
+        j = np.arange(n := checks.count(n, "The number of steps, n,", 1, total))
         choices = {
             "linspace": np.round(j * (total - 1) / (n - 1)) if n > 1 else [total - 1],
             "leading": j * (total // n),
@@ -95,6 +92,11 @@ class Schedule(Frozen):
         return -np.expm1(self._log_alpha)
 
     @property
+    def alphas(self) -> NDArray:
+        """α₁ … α_T."""
+        return np.exp(self._log_alpha)
+
+    @property
     def abar(self) -> NDArray:
         """ᾱ₁ … ᾱ_T, which other libraries call `alphas_cumprod`."""
         return np.exp(self._log_abar[1:])
@@ -102,7 +104,7 @@ class Schedule(Frozen):
     @property
     def sigmas(self) -> NDArray:
         """ς₁ … ς_T, with ς² = (1 − ᾱ)/ᾱ."""
-        return np.sqrt(np.expm1(-self._log_abar[1:]))
+        return np.sqrt(np.expm1(np.minimum(-self._log_abar[1:], 700)))
 
     @property
     def final(self) -> float:

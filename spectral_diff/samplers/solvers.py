@@ -12,17 +12,20 @@ import numpy as np
 from numpy.typing import NDArray
 
 from spectral_diff.model import checks
+from spectral_diff.samplers.schedule import Schedule
 
 
 class Solver(ABC):
     """How a guided score becomes a step."""
 
-    def columns(self, levels: dict[str, NDArray]) -> dict[str, NDArray]:
+    def columns(self, schedule: Schedule) -> dict[str, NDArray]:
+        """The schedule's columns and its own."""
+        levels = schedule.columns()
         abar, before = levels["abar"], levels["abar_prev"]
-        k, q, c = self._table(abar / before, levels["beta"], levels["u"], levels["u_prev"])
+        k, q, c = self._table(schedule.alphas, levels["beta"], levels["u"], levels["u_prev"])
         root = np.sqrt(abar)
         columns = {"root": root, "keep": root * np.sqrt(before), "k": k, "q": q, "c": c}
-        return {f"solver_{name}": column for name, column in columns.items()}
+        return levels | {f"solver_{name}": column for name, column in columns.items()}
 
     @abstractmethod
     def _table(
@@ -35,6 +38,10 @@ class DDPM(Solver):
     """y_{t−1} = (y_t + β_t s_t)/√α_t + √β_t z. Without `final_noise`, the last z is left out."""
 
     final_noise: bool = True
+
+    def __post_init__(self) -> None:
+        if self.final_noise not in (True, False):
+            raise TypeError(f"final_noise must be True or False, got {self.final_noise!r}.")
 
     def _table(
         self, alpha: NDArray, beta: NDArray, u: NDArray, u_prev: NDArray
