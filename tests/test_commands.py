@@ -25,7 +25,7 @@ ALPHA, PROFILE = (
     GREY[::-1].copy(),
     ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes(),
 )
-pytestmark = pytest.mark.filterwarnings("ignore:The noise grows")
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
 
 @pytest.fixture(autouse=True)
@@ -124,6 +124,28 @@ def test_alpha_and_profile_are_kept(pixels, suffix):
         np.testing.assert_array_equal(np.asarray(written)[..., -1], ALPHA)
 
 
+def test_transparent_and_masked_pixels_are_missing():
+    holes = np.add(*np.indices(GREY.shape)) < 20
+    png("clear.png", np.dstack([GREY * ~holes, np.uint8(255) * ~holes]))
+    png("in.png", GREY)
+    png("mask.png", np.uint8(255) * holes)
+    for line in ("clear.png", "in.png --mask mask.png"):
+        run(f"deblur {line} --psf disc:1 -o out.npy --float --force")
+        close(np.load("out.npy"), sd.deblur(GREY, sd.psf.disc(1), mask=holes).mean, 1e-6)
+
+
+def test_a_hyperstack_keeps_its_calibration():
+    metadata = {"axes": "ZCYX", "spacing": 0.5, "unit": "um"}
+    tifffile.imwrite(
+        "in.tif", np.stack([STACK, STACK], 1), imagej=True, resolution=(10, 10), metadata=metadata
+    )
+    for psf in ("motion:3", "gaussian:1"):  # one for each slice, and one with too many slices
+        run(f"deblur in.tif --psf {psf} -o out.tif --force")
+        with tifffile.TiffFile("out.tif") as file:
+            assert (file.series[0].axes, file.pages[0].resolution) == ("ZCYX", (10, 10))
+            assert file.imagej_metadata["spacing"] == 0.5
+
+
 def test_palettes_and_rotation():
     (palette := Image.fromarray(RGB).quantize(64)).save("p.png")
     palette.save("p.tif")
@@ -211,6 +233,7 @@ def test_mistakes_get_one_line_and_lose_nothing():
         "deblur in.png --psf disc:1 -o out.xyz": "must end in",
         "deblur in.png --psf disc:1 -o out.png --std std.png": "cannot hold",
         "deblur float.npy --psf disc:1 -o out.png": "cannot hold",
+        "deblur in.png --psf disc:1 -o out.png --sigma 5": "pass 0.01961",
         "compare float.npy": "data_range",
         "compare in.png --sigma 0": "sigma",
         "compare in.png --steps 1001": "steps",

@@ -197,6 +197,40 @@ def test_an_ambiguous_psf_is_refused(shot):
     close(sd.fit(shot[1], cropped, pedestal=0).psf, cropped / cropped.sum())
 
 
+@pytest.mark.parametrize("tint", [(1, 1, 1), (1, 0.8, 0.6), (1, 0, 0)])
+def test_a_tinted_grey_image_is_restored_as_the_grey_one(shot, tint):
+    expected = sd.deblur(shot[1], SPOT).mean[..., None] * tint
+    close(sd.deblur(shot[1][..., None] * tint, SPOT, -1).mean, expected, 1e-3)
+
+
+def test_a_wide_psf(camera):
+    truth, image = photographed(camera, psf := sd.psf.gaussian(10), 0.005)
+    assert rms(sd.deblur(image, psf).mean - truth) < 0.9 * rms(image - truth)
+
+
+def test_jpeg_noise_is_not_taken_for_signal(camera):
+    truth, image = photographed(255 * camera, psf := sd.psf.gaussian(2), 1)
+    saved = iio.imwrite(
+        "<bytes>", image.round().clip(0, 255).astype(np.uint8), extension=".jpg", quality=75
+    )
+    with pytest.warns(UserWarning, match="JPEG"):
+        result = sd.deblur(image := iio.imread(saved), psf)
+    assert rms(result.mean - truth) < rms(image - truth)
+
+
+def test_a_psf_that_the_image_never_saw_is_reported(camera):
+    with pytest.warns(UserWarning, match="too wide"):
+        assert sd.deblur(camera, sd.psf.gaussian(2)).mean.std() < 1.5 * camera.std()
+    with pytest.warns(UserWarning, match="too wide"):
+        sd.deblur(camera, sd.psf.motion(15))
+
+
+def test_blank_bars_are_missing(shot):
+    with pytest.warns(UserWarning, match="bars"):
+        result = sd.deblur(np.pad(shot[1], ((20, 9), (0, 0))), SPOT)
+    assert rms(result.mean[20:-9] - shot[0]) < 1.02 * rms(sd.deblur(shot[1], SPOT).mean - shot[0])
+
+
 def test_shot_noise_is_reported(camera):
     image = np.random.default_rng(0).poisson(200 * photographed(camera, SPOT, 0)[1])
     with pytest.warns(UserWarning, match="grows with brightness"):

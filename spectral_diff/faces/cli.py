@@ -17,6 +17,7 @@ import spectral_diff as sd
 from spectral_diff.faces import writing
 from spectral_diff.faces.reading import NAMED_PSFS, Picture, read_picture, read_psf
 from spectral_diff.model import checks
+from spectral_diff.model.grid import Grid
 from spectral_diff.restore import measured
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, rich_markup_mode=None)
@@ -52,16 +53,31 @@ def main(
     """Exact errors of diffusion posterior samplers, and deblurring with error bars."""
 
 
+def _say(kind: str, message: Any) -> None:
+    """Print to standard error, with Python's keywords spelled as options."""
+    text = (
+        str(message)
+        .replace("`centre=False`", "--no-centre")
+        .replace("`pedestal=0`", "--pedestal 0")
+    )
+    for name in ("pedestal", "channel_axis", "sigma"):
+        text = text.replace(f"`{name}`", "--" + name.replace("_", "-"))
+    typer.echo(
+        f"{kind}: {text}".replace("the Problem a data_range", "--data-range, the data_range"),
+        err=True,
+    )
+
+
 @contextmanager
 def _plain_messages() -> Iterator[None]:
     """Show warnings and users' mistakes as single lines on standard error."""
     logging.getLogger("tifffile").setLevel(logging.CRITICAL)
     with warnings.catch_warnings():
-        warnings.showwarning = lambda message, *_, **__: typer.echo(f"Note: {message}", err=True)
+        warnings.showwarning = lambda message, *_, **__: _say("Note", message)
         try:
             yield
         except (ValueError, TypeError, OSError, MemoryError, ArithmeticError, ImportError) as error:
-            typer.echo(f"Error: {error}", err=True)
+            _say("Error", error)
             raise typer.Exit(1) from None
 
 
@@ -73,7 +89,7 @@ def _open(path: Path, psf: str, channel_axis: int | None, volume: bool) -> tuple
         raise ValueError("--volume and --channel-axis contradict each other. Pass one.")
     if volume or channel_axis is not None:
         picture = replace(picture, channel_axis=channel_axis, unsure=False)
-    kernel = read_psf(psf, len(shape) - (picture.channel_axis is not None))
+    kernel = read_psf(psf, len(Grid.of(shape, picture.channel_axis, str(path)).spatial))
     if picture.unsure and len(shape) == 3:
         if kernel.ndim == 3 and Path(psf).is_file():
             picture = replace(picture, channel_axis=None)
@@ -84,11 +100,9 @@ def _open(path: Path, psf: str, channel_axis: int | None, volume: bool) -> tuple
             )
     if picture.channel_axis is not None:
         axis = checks.count(picture.channel_axis, "--channel-axis", -len(shape), len(shape) - 1)
-        return replace(picture, channel_axis=axis % len(shape)), kernel
-    return picture, kernel[None] if (len(shape), kernel.ndim) == (
-        3,
-        2,
-    ) and not picture.unsure else kernel
+        picture = replace(picture, channel_axis=axis % len(shape))
+    stack = len(shape) - (picture.channel_axis is not None) == 3 and not picture.unsure
+    return picture, kernel[None] if stack and kernel.ndim == 2 else kernel
 
 
 @app.command()
@@ -122,7 +136,8 @@ def compare(
         picture, kernel = _open(texture or _TEXTURE, blur, channel_axis, volume)
         pixels = np.divide(picture.pixels, picture.full_scale, dtype=float)
         prior = sd.Gaussian.from_texture(pixels, picture.channel_axis)
-        kernel, notes = measured.prepare(kernel, prior.fourier.grid.spatial, pedestal, centre=False)
+        spatial = Grid.of(prior.shape, prior.channel_axis, "texture").spatial
+        kernel, notes = measured.prepare(kernel, spatial, pedestal, centre=False)
         for note in notes:
             warnings.warn(note, stacklevel=1)
         problem = sd.Problem(prior, kernel, sigma, data_range)
@@ -191,6 +206,9 @@ def deblur(
     as_float: Annotated[
         bool, typer.Option("--float", help="Write floats, unrounded and unclipped.")
     ] = False,
+    mask: Annotated[
+        Path | None, typer.Option(help="A grey image, non-zero where pixels are missing.")
+    ] = None,
     periodic: Annotated[bool, typer.Option("--periodic", help="The blur wraps around.")] = False,
     spacing: Annotated[
         str | None, typer.Option(help="The pixel's size along each axis, as Z,Y,X.")
@@ -210,13 +228,20 @@ def deblur(
             writing.require_writable(std, floats, force)
             if std.resolve() == out.resolve():
                 raise ValueError("--out and --std name the same file.")
+        if sigma is not None and picture.full_scale > 1 and sigma > 1:
+            raise ValueError(
+                f"--sigma counts this file's full range, {picture.full_scale:g}, as 1. "
+                f"For {sigma:g} counts, pass {sigma / picture.full_scale:.4g}."
+            )
+        missing = None if picture.alpha is None or not picture.alpha.any() else picture.alpha == 0
+        if mask is not None:
+            missing = (read_picture(mask).pixels != 0) | (False if missing is None else missing)
         result = sd.deblur(
             picture.pixels,
             kernel,
             picture.channel_axis,
-            sigma=None
-            if sigma is None
-            else checks.number(sigma, "--sigma", positive=True) * picture.full_scale,
+            sigma=None if sigma is None else sigma * picture.full_scale,
+            mask=missing,
             periodic=periodic,
             spacing=spacing and [float(x) for x in spacing.split(",")],
             pedestal=pedestal,

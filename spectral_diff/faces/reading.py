@@ -2,8 +2,9 @@
 
 import io
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 import imagecodecs
 import imageio.v3 as iio
@@ -27,6 +28,7 @@ class Picture:
         pixels: Without alpha.
         channel_axis: The axis that the file says holds channels.
         unsure: Whether the file leaves open if that axis, or any, holds channels or slices.
+        tags: A TIFF's calibration, as `tifffile.imwrite` takes it.
     """
 
     pixels: NDArray
@@ -34,6 +36,7 @@ class Picture:
     alpha: NDArray | None = None
     profile: bytes | None = None
     unsure: bool = False
+    tags: dict[str, Any] = field(default_factory=dict)
 
     @property
     def full_scale(self) -> float:
@@ -77,7 +80,7 @@ def _fits(path: Path) -> Picture:
         for unit in units:
             if unit.is_image and unit.shape:
                 _require_room(path, unit.shape)
-                return Picture(unit.data)
+                return Picture(unit.data.squeeze() if len(unit.shape) > 2 else unit.data)
     raise ValueError("it holds no image")
 
 
@@ -96,14 +99,26 @@ def _tiff(path: Path) -> Picture:
             )
         if page.photometric == tifffile.PHOTOMETRIC.MINISWHITE and pixels.dtype.kind in "ub":
             pixels = ~pixels
+        if page.photometric == tifffile.PHOTOMETRIC.SEPARATED:
+            raise ValueError("it is CMYK. Convert it to RGB")
+        tags: dict[str, Any] = {
+            "resolution": page.resolution,
+            "resolutionunit": page.resolutionunit,
+        }
+        if file.is_imagej and set(axes) <= set("TZCYX"):
+            known = (file.imagej_metadata or {}).items()
+            kept = {key: x for key, x in known if key in ("spacing", "unit", "finterval", "mode")}
+            tags |= {"imagej": True, "metadata": kept | {"axes": axes}}
         profile, alpha, shaped = page.iccprofile, any(page.extrasamples), file.is_shaped
     axis = next((axes.index(name) for name in "SC" if name in axes), None)
     # tifffile has long saved a bare stack of 3 or 4 slices as planar colour.
     if axis is not None and axes[axis:] == "SYX" and shaped:
         return Picture(pixels, axis, None, profile, unsure=True)
     if axis is not None and alpha:
-        return _without_alpha(np.moveaxis(pixels, axis, -1), profile, alpha=True)
-    return Picture(pixels, axis, None, profile)
+        return replace(
+            _without_alpha(np.moveaxis(pixels, axis, -1), profile, alpha=True), tags=tags
+        )
+    return Picture(pixels, axis, None, profile, tags=tags)
 
 
 def _common(path: Path) -> Picture:

@@ -142,7 +142,7 @@ def _tiff(picture: Picture, path: Path) -> None:
             "photometric": "rgb" if rgb else "minisblack",
             "metadata": {"axes": "".join(names)},
         }
-    tifffile.imwrite(path, pixels, compression="zlib", **options)
+    tifffile.imwrite(path, pixels, compression="zlib", **options | picture.tags)
 
 
 def save_json(records: list[dict[str, Any]], path: Path) -> None:

@@ -1,6 +1,5 @@
 """Deblurring with error bars: the Gaussian posterior of a real image."""
 
-import math
 import warnings
 from typing import Any
 
@@ -19,6 +18,7 @@ from spectral_diff.model.grid import Part
 from spectral_diff.model.problem import Problem
 from spectral_diff.restore import scene as scenes
 from spectral_diff.restore.field import Field
+from spectral_diff.restore.misfit import overshoot, shot_noise
 from spectral_diff.restore.scene import Scene
 from spectral_diff.restore.uncertainty import variance
 
@@ -44,7 +44,9 @@ class Deblurred(Frozen):
             f.problem.posterior(v).mean[f.crop] for (f, _), v in zip(groups, completed, strict=True)
         ]
         mean = scene.image(means)
-        notes = scene.notes + _shot_noise(scene, groups[0][0], completed[0])
+        notes = (
+            scene.notes + shot_noise(scene, groups[0][0], completed[0]) + overshoot(scene, means[0])
+        )
         self._set(sigma=scene.sigma, notes=notes, _scene=scene, _completed=completed)
         self._set(_kept={"mean": mean})
 
@@ -189,24 +191,3 @@ def fit(
 def _warn(notes: tuple[str, ...]) -> None:
     for note in notes:
         warnings.warn(note, stacklevel=3)
-
-
-def _shot_noise(scene: Scene, field: Field, v: NDArray) -> tuple[str, ...]:
-    """A note, if the residual of the first channel is much wider where it is bright."""
-    whitened = field.filter(field.q, v)[field.crop][0]
-    step = max(1, round((whitened.size / 2**15) ** (1 / whitened.ndim)))
-    stride = (slice(None, None, step),) * whitened.ndim
-    residual = scene.sigma**2 * whitened[stride]
-    brightness = (v[field.crop][0][stride] - residual) * math.copysign(1, scene.mixing[:, 0].sum())
-    seen = np.ones(residual.shape, bool) if scene.holes is None else ~scene.holes[stride]
-    ordered = np.abs(residual[seen])[np.argsort(brightness[seen])]
-    if len(ordered) < 1000:
-        return ()
-    dark, middle, bright = (part.mean() for part in np.array_split(ordered, 3))
-    if not (bright > 1.25 * dark > 0 and middle > 0.95 * dark):
-        return ()
-    return (
-        f"The noise grows with brightness: it is {bright / dark:.2f} times as strong in the "
-        "brightest third of the image as in the darkest. The model has one noise level, so the "
-        "error bars are too narrow in bright areas and too wide in dark ones.",
-    )

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from spectral_diff.engine import fft
 from spectral_diff.engine.memory import require_memory
 from spectral_diff.engine.noise import Seed
-from spectral_diff.engine.pool import blocks, each
+from spectral_diff.engine.pool import blocks, each, serial_blas
 from spectral_diff.model.problem import Problem
 
 MOST_ITERATIONS = 5000
@@ -29,7 +29,7 @@ class Field:
     """A problem on the field, channels first and of zero mean, with the image in its corner.
 
     The preconditioner is a sum of solves. The unseen strip beyond each axis is periodic along the
-    others, so one FFT splits it into small Toeplitz systems, which are inverted exactly. Holes get
+    others, so one FFT splits it into small systems, which are inverted exactly. Holes get
     a circulant solve.
     """
 
@@ -45,13 +45,18 @@ class Field:
         unseen = np.ones(grid.shape, bool)
         unseen[self.crop] = False if holes is None else holes
         self.index = np.flatnonzero(unseen)
-        widths = np.subtract(grid.spatial, shape) * grid.channels
+        gaps = [
+            np.flatnonzero(unseen.swapaxes(0, a + 1).all(axis=tuple(range(1, unseen.ndim))))
+            for a in range(len(shape))
+        ]
         self._strips = []
-        if axes := [axis for axis, width in enumerate(widths) if 0 < width <= _WIDEST_STRIP]:
+        if axes := [
+            a for a, gap in enumerate(gaps) if 0 < len(gap) * grid.channels <= _WIDEST_STRIP
+        ]:
             matrices = replace(self.form, lam=self.q).matrices()
             lags = fft.inverse(matrices.reshape(-1, grid.size), grid.spatial, overwrite=True)
             lags = lags.reshape(grid.channels, *grid.shape)
-            self._strips = [_Strip(self, axis, lags) for axis in axes]
+            self._strips = [_Strip(self, axis, gaps[axis], lags) for axis in axes]
         loose = np.ones(len(self.index), bool)
         for strip in self._strips:
             loose[strip.index] = False
@@ -87,6 +92,7 @@ class Field:
             out[strip.index] += strip.solve(residual[strip.index])
         return out
 
+    @serial_blas()
     def solve(self, target: NDArray, tolerance: float) -> NDArray:
         """Q_uu⁻¹ target, until the error is about `tolerance` posterior standard deviations.
 
@@ -133,25 +139,26 @@ class Field:
 
 
 class _Strip:
-    """The exact inverse of Q on the unseen pixels beyond one axis of the image.
+    """The exact inverse of Q on the lines `gap` along one axis, which are wholly unseen.
 
     `lags` (C, C, *spatial) is the unitary inverse transform of Q's spectrum.
     """
 
-    def __init__(self, field: Field, axis: int, lags: NDArray) -> None:
+    def __init__(self, field: Field, axis: int, gap: NDArray, lags: NDArray) -> None:
         grid = field.form.grid
-        channels, start, length = grid.channels, field.shape[axis], grid.spatial[axis]
+        channels = grid.channels
         self.along = (*grid.spatial[:axis], *grid.spatial[axis + 1 :]) or (1,)
-        width, count = length - start, fft.half_size(self.along)
+        width, count = len(gap), fft.half_size(self.along)
         size = channels * width
         require_memory(16 * count * size**2, f"The border of an image of shape {field.shape}")
 
         ranges = [np.arange(n) for n in grid.shape]
-        ranges[axis + 1] = np.arange(start, length)
+        ranges[axis + 1] = gap
         flat = np.moveaxis(np.ravel_multi_index(np.ix_(*ranges), grid.shape), axis + 1, 1)
         self.index = np.searchsorted(field.index, flat.reshape(-1))
 
-        lags = lags.take(np.arange(1 - width, width), axis + 2)
+        needed, which = np.unique((gap[:, None] - gap) % grid.spatial[axis], return_inverse=True)
+        lags, which = lags.take(needed, axis + 2), which.reshape(width, width)
         stack = np.moveaxis(lags, axis + 2, 2).reshape(-1, *self.along)
         waves = fft.forward(stack, float).T.reshape(count, channels, channels, -1)
         waves = waves * math.sqrt(math.prod(self.along) / grid.pixels)
@@ -160,10 +167,11 @@ class _Strip:
         self.blocks = blocks(count, 2**18 // size**2)
 
         def invert(block: slice) -> None:
-            matrices = waves[block][:, c, d, i - j + width - 1].reshape(-1, size, size)
+            matrices = waves[block][:, c, d, which[i, j]].reshape(-1, size, size)
             self.inverses[block] = np.linalg.inv(matrices)
 
-        each(invert, self.blocks)
+        with serial_blas():
+            each(invert, self.blocks)
 
     def solve(self, values: NDArray) -> NDArray:
         waves = np.ascontiguousarray(fft.forward(values.reshape(-1, *self.along), float).T)[

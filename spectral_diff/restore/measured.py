@@ -10,7 +10,11 @@ def prepare(
     psf: checks.ArrayIn, spatial: tuple[int, ...], pedestal: float | None, centre: bool
 ) -> tuple[NDArray, list[str]]:
     """The PSF with a sum of 1, and a note for each other change that was made to it."""
-    values, notes = checks.psf(psf, spatial), []
+    values, notes = checks.array(psf, "psf", copies=2), []
+    if values.ndim == len(spatial) == 3 and len(values) > spatial[0]:
+        values = values[len(values) // 2 - spatial[0] // 2 :][: spatial[0]]
+        notes.append(f"The PSF was cut to the stack's {spatial[0]} slices.")
+    values = checks.psf(values, spatial)
     if centre and _wrapped(values):
         values = np.fft.fftshift(values)
         notes.append("The PSF had its centre at index 0, and was shifted to the middle.")
@@ -25,6 +29,13 @@ def prepare(
     if centre:
         values = _centred(values, spatial, notes)
     return values / values.sum(), notes
+
+
+def extent(psf: NDArray, axis: int, tail: float) -> int:
+    """The length along an axis that holds the PSF's light, but for a share `tail` at each end."""
+    profile = np.abs(np.moveaxis(psf, axis, 0).reshape(psf.shape[axis], -1).sum(axis=1))
+    first, last = np.searchsorted(np.cumsum(profile) / profile.sum(), [tail, 1 - tail])
+    return int(last - first)
 
 
 def _offsets(values: NDArray) -> NDArray:

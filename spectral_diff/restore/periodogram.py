@@ -12,9 +12,12 @@ from spectral_diff.engine import fft
 from spectral_diff.engine.pool import BLOCK, blocks, each
 from spectral_diff.model.grid import Grid
 from spectral_diff.model.modes import power
+from spectral_diff.restore.measured import extent
 
 _TAPER = 0.25  # the share of each axis over which the window falls to zero
-_RAMP = 32  # pixels; a steeper fall leaks low frequencies into those that the blur has dimmed
+# The least fall, in pixels and in widths of the PSF. A steeper one leaks low frequencies into those
+# that the blur has dimmed.
+_RAMP, _RAMP_WIDTHS = 32, 10
 _PER_OCTAVE = 1 << 15  # frequencies that are kept
 
 
@@ -23,6 +26,7 @@ class Periodogram(NamedTuple):
 
     grid: Grid
     windows: Sequence[NDArray]
+    short: bool  # whether an axis is so short that the window smears the spectrum
     kept: NDArray
     frequencies: list[NDArray]
     weight: NDArray
@@ -30,13 +34,26 @@ class Periodogram(NamedTuple):
     power: NDArray
 
     @classmethod
-    def of(cls, stack: NDArray, h: NDArray, periodic: bool) -> "Periodogram":
+    def of(cls, stack: NDArray, psf: NDArray, h: NDArray, periodic: bool) -> "Periodogram":
         grid = Grid(stack.shape[1:])
-        windows = () if periodic else np.ix_(*map(_window, grid.spatial))
+        ramps = [
+            max(_RAMP, _RAMP_WIDTHS * extent(psf, axis, 1 / 6) / 2) for axis in range(psf.ndim)
+        ]
+        windows = () if periodic else np.ix_(*map(_window, grid.spatial, ramps))
+        short = not periodic and any(
+            1 < n < 4 * k for n, k in zip(grid.spatial, ramps, strict=True)
+        )
         index, frequencies, weight = _thinned(grid)
         waves = fft.forward(_tapered(stack, windows) if windows else stack, float)
         return cls(
-            grid, windows, index, frequencies, weight, power(h[index]), power(waves[:, index])
+            grid,
+            windows,
+            short,
+            index,
+            frequencies,
+            weight,
+            power(h[index]),
+            power(waves[:, index]),
         )
 
     def smear(self, spectra: NDArray) -> NDArray:
@@ -50,10 +67,10 @@ class Periodogram(NamedTuple):
         return smeared / spectra[:, self.kept]
 
 
-def _window(length: int) -> NDArray:
+def _window(length: int, least: float) -> NDArray:
     """Tukey's, with a mean square of 1."""
     edge = np.minimum(np.arange(length), np.arange(length)[::-1]) + 0.5
-    ramp = max(_TAPER * length / 2, min(length / 2, _RAMP))
+    ramp = max(_TAPER * length / 2, min(length / 2, least))
     window = np.sin(np.pi / 2 * np.minimum(edge / ramp, 1)) ** 2
     return window / np.sqrt(np.mean(window**2))
 

@@ -19,10 +19,16 @@ from spectral_diff.model.grid import Grid
 from spectral_diff.model.problem import Problem
 from spectral_diff.restore import measured
 from spectral_diff.restore.field import Field
-from spectral_diff.restore.whittle import Radial, fit_radial
+from spectral_diff.restore.radial import Radial
+from spectral_diff.restore.whittle import fit_radial
 
 Shape = tuple[int, ...]
 _FEWEST_PIXELS = 32  # to fit on
+_TOO_SHARP = (
+    "The image has detail that this PSF would have removed. Either the PSF is too wide, or the "
+    "noise is not white (JPEG, demosaicing), or highlights are clipped. It was treated as noise, "
+    "so the result is cautious, and its error bars are only a guide."
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -108,6 +114,9 @@ def read(
 
     data = scaled(grid.channels_first(values), dtype=float)
     holes = _holes(grid, data, np.ma.getmask(image), mask)
+    if not periodic and (bars := _bars(data if holes is None else _nearest(data, holes))).any():
+        holes = bars if holes is None else holes | bars
+        notes.append("Blank bars along the image's edges were treated as missing, and filled in.")
     if holes is not None:
         data = _nearest(data, holes)
     level = data.mean(axis=tuple(range(1, data.ndim)), keepdims=True)
@@ -135,12 +144,11 @@ def _mixed(matrix: NDArray, stack: NDArray) -> NDArray:
 
 def _field_size(spatial: Shape, psf: NDArray) -> Shape:
     """Room for the PSF's reach on both sides, and for opposite edges to be unrelated."""
-    sizes, (gap, most) = [], (16, 192) if len(spatial) < 3 else (8, 40)
-    for axis, n in enumerate(spatial):
-        profile = np.abs(np.moveaxis(psf, axis, 0).reshape(psf.shape[axis], -1).sum(axis=1))
-        first, last = np.searchsorted(np.cumsum(profile) / profile.sum(), [0.001, 0.999])
-        sizes.append(fft.fast_length(n + min(int(last - first) + gap, most)) if n > 1 else 1)
-    return tuple(sizes)
+    gap, most = (16, 192) if len(spatial) < 3 else (8, 40)
+    borders = (min(measured.extent(psf, axis, 0.001) + gap, most) for axis in range(psf.ndim))
+    return tuple(
+        fft.fast_length(n + k) if n > 1 else 1 for n, k in zip(spatial, borders, strict=True)
+    )
 
 
 def _holes(grid: Grid, data: NDArray, masked: ArrayIn, mask: ArrayIn | None) -> NDArray | None:
@@ -165,6 +173,21 @@ def _holes(grid: Grid, data: NDArray, masked: ArrayIn, mask: ArrayIn | None) -> 
     if not math.isfinite(checks.magnitude(data)):
         raise ValueError("image holds inf. Set such pixels to NaN, to have them count as missing.")
     return holes if holes.any() else None
+
+
+def _bars(data: NDArray) -> NDArray:
+    """Constant rows or columns at the edges that end in a step: padding, and not scene."""
+    bars = np.zeros(data.shape[1:], bool)
+    for axis in range(1, data.ndim) if data[0].ndim > 1 else ():
+        for way in (slice(None), slice(None, None, -1)):
+            lines, flags = data.swapaxes(0, axis)[way], bars.swapaxes(0, axis - 1)[way]
+            if lines[0].size < 16 or np.ptp(lines[0].reshape(-1)):
+                continue
+            width = next((i for i, line in enumerate(lines) if (line != lines[0]).any()), 0)
+            if 0 < width < len(lines) - 2:
+                step, after = (np.abs(lines[i] - lines[i - 1]).mean() for i in (width, width + 1))
+                flags[:width] |= step > 4 * after
+    return bars
 
 
 def _nearest(data: NDArray, holes: NDArray) -> NDArray:
@@ -201,7 +224,7 @@ def _fitted(scene: Scene, sigma: float | None, spacing: NDArray | None, periodic
             break
         spacing, groups = radial.spacing, scene.groups(scene.fields())
         data = np.concatenate([(f.complete(x, 1) + f.doubt(rng, 1))[f.crop] for f, x in groups])
-    return scene
+    return replace(scene, notes=scene.notes + (_TOO_SHARP,) * radial.too_sharp)
 
 
 def _with_prior(scene: Scene, prior: Gaussian, periodic: bool) -> Scene:

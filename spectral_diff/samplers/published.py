@@ -8,7 +8,6 @@ from numpy.typing import NDArray
 
 from spectral_diff.engine.pool import each
 from spectral_diff.engine.rules import Rule
-from spectral_diff.model import checks
 from spectral_diff.model.checks import ArrayIn
 from spectral_diff.model.grid import Part
 from spectral_diff.model.modes import power
