@@ -10,7 +10,7 @@ import itertools
 import operator
 import os
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from typing import Any, TypeVar
 
@@ -25,8 +25,6 @@ Result = TypeVar("Result")
 BLOCK = 1 << 15  # elements for which a few NumPy temporaries stay in cache
 _threads: int | None = None
 _local = threading.local()
-_blas_lock, _blas_users = threading.Lock(), 0
-_blas_limit: Any = None
 
 
 def get_threads() -> int:
@@ -57,30 +55,6 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_executor.cache_clear)  # threads do not survive a fork
 
 
-@functools.cache
-def _blas() -> Any:
-    from threadpoolctl import ThreadpoolController
-
-    return ThreadpoolController()
-
-
-@contextlib.contextmanager
-def serial_blas() -> Iterator[None]:
-    """Keep BLAS to one thread: its own would spin against the pool's, and can stall both."""
-    global _blas_users, _blas_limit
-    with _blas_lock:
-        if not _blas_users:
-            _blas_limit = _blas().limit(limits=1, user_api="blas")
-        _blas_users += 1
-    try:
-        yield
-    finally:
-        with _blas_lock:
-            _blas_users -= 1
-            if not _blas_users:
-                _blas_limit.restore_original_limits()
-
-
 def blocks(size: int, length: int = BLOCK) -> list[slice]:
     """Cut range(size) into slices of at most `length`."""
     length = max(1, length)
@@ -93,8 +67,8 @@ def each(
     """Map `function` over `items` on the pool, keeping their order.
 
     The caller works too, so Ctrl-C takes effect after one item. A call from inside another runs
-    on its own thread alone.
-    Floating-point warnings are off inside: overflow is a result that callers look for.
+    on its own thread alone. Floating-point warnings are off inside: overflow is a result that
+    callers look for.
     """
     if len(items) == 1:
         with np.errstate(all="ignore"):

@@ -12,9 +12,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from spectral_diff.engine import fft
+from spectral_diff.engine.blas import serial_blas
 from spectral_diff.engine.memory import require_memory
 from spectral_diff.engine.noise import Seed
-from spectral_diff.engine.pool import blocks, each, serial_blas
+from spectral_diff.engine.pool import blocks, each
 from spectral_diff.model.problem import Problem
 
 MOST_ITERATIONS = 5000

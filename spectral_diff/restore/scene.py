@@ -17,7 +17,7 @@ from spectral_diff.model.fourier import Fourier
 from spectral_diff.model.gaussian import Gaussian
 from spectral_diff.model.grid import Grid
 from spectral_diff.model.problem import Problem
-from spectral_diff.restore import measured
+from spectral_diff.restore import measured, missing
 from spectral_diff.restore.field import Field
 from spectral_diff.restore.radial import Radial
 from spectral_diff.restore.whittle import fit_radial
@@ -113,12 +113,13 @@ def read(
     steps = None if spacing is None else checks.per_axis(spacing, "spacing", len(grid.spatial))
 
     data = scaled(grid.channels_first(values), dtype=float)
-    holes = _holes(grid, data, np.ma.getmask(image), mask)
-    if not periodic and (bars := _bars(data if holes is None else _nearest(data, holes))).any():
-        holes = bars if holes is None else holes | bars
-        notes.append("Blank bars along the image's edges were treated as missing, and filled in.")
+    holes = missing.marked(grid, data, np.ma.getmask(image), mask)
     if holes is not None:
-        data = _nearest(data, holes)
+        data = missing.filled(data, holes)
+    if not periodic and (bars := missing.blank_bars(data)).any():
+        holes = bars if holes is None else holes | bars
+        data = missing.filled(data, holes)
+        notes.append("Blank bars along the image's edges were treated as missing, and filled in.")
     level = data.mean(axis=tuple(range(1, data.ndim)), keepdims=True)
     data -= level
     identity = np.eye(grid.channels)
@@ -149,53 +150,6 @@ def _field_size(spatial: Shape, psf: NDArray) -> Shape:
     return tuple(
         fft.fast_length(n + k) if n > 1 else 1 for n, k in zip(spatial, borders, strict=True)
     )
-
-
-def _holes(grid: Grid, data: NDArray, masked: ArrayIn, mask: ArrayIn | None) -> NDArray | None:
-    """The pixels that are NaN or masked in any channel."""
-    holes = np.zeros(grid.spatial, bool)
-    if not math.isfinite(checks.magnitude(data)):
-        holes |= np.isnan(data).any(axis=0)
-    for given in (masked, mask):
-        if given is not None and given is not np.ma.nomask:
-            flags = checks.array(given, "mask") != 0
-            if flags.shape not in (grid.shape, grid.spatial):
-                raise ValueError(
-                    f"mask must have the image's shape, {grid.shape}; got {flags.shape}."
-                )
-            holes |= (
-                flags if flags.shape == grid.spatial else grid.channels_first(flags).any(axis=0)
-            )
-    if holes.all():
-        raise ValueError("image has no pixel left: all are NaN or masked. True means missing.")
-    if holes.any():
-        data[:, holes] = 0
-    if not math.isfinite(checks.magnitude(data)):
-        raise ValueError("image holds inf. Set such pixels to NaN, to have them count as missing.")
-    return holes if holes.any() else None
-
-
-def _bars(data: NDArray) -> NDArray:
-    """Constant rows or columns at the edges that end in a step: padding, and not scene."""
-    bars = np.zeros(data.shape[1:], bool)
-    for axis in range(1, data.ndim) if data[0].ndim > 1 else ():
-        for way in (slice(None), slice(None, None, -1)):
-            lines, flags = data.swapaxes(0, axis)[way], bars.swapaxes(0, axis - 1)[way]
-            if lines[0].size < 16 or np.ptp(lines[0].reshape(-1)):
-                continue
-            width = next((i for i, line in enumerate(lines) if (line != lines[0]).any()), 0)
-            if 0 < width < len(lines) - 2:
-                step, after = (np.abs(lines[i] - lines[i - 1]).mean() for i in (width, width + 1))
-                flags[:width] |= step > 4 * after
-    return bars
-
-
-def _nearest(data: NDArray, holes: NDArray) -> NDArray:
-    """`data` with each hole filled from the nearest pixel that was observed."""
-    from scipy.ndimage import distance_transform_edt
-
-    nearest = distance_transform_edt(holes, return_distances=False, return_indices=True)
-    return np.array([plane[tuple(nearest)] for plane in data])
 
 
 def _radial_priors(radial: Radial, size: Shape) -> list[Fourier]:
