@@ -107,16 +107,36 @@ def test_public_objects_pickle(problem, v):
 def test_ctrl_c_stops_a_long_call_and_the_next_works(call, problem, v):
     before = sd.compare(problem, sd.CGDM(), curves=True)
     sd.CGDM(schedule=sd.Schedule([0.1])).run(problem, v)
-    large = sd.Problem(sd.Gaussian.matern((2048, 2048), 2, std=0.1), [[1]], 0.1)
-    sampler = sd.CGDM(schedule=sd.Schedule.linear(100_000, 1e-6, 2e-4))  # minutes of work
+    large = sd.Problem(sd.Gaussian.matern((1024, 1024), 2, std=0.1), [[1]], 0.1)
+    sampler = sd.CGDM(schedule=sd.Schedule.linear(100_000, 1e-6, 2e-4))  # a long job
     previous = signal.signal(signal.SIGINT, signal.default_int_handler)
     threading.Timer(0.7, signal.raise_signal, [signal.SIGINT]).start()
     begun = time.process_time()
     with pytest.raises(KeyboardInterrupt):
-        call(sampler, large, np.zeros((2048, 2048)))
+        call(sampler, large, np.zeros((1024, 1024)))
     signal.signal(signal.SIGINT, previous)
     assert time.process_time() - begun < 1.7 * sd.get_threads()  # work done, so load can't fail it
     assert sd.compare(problem, sd.CGDM(), curves=True) == before
+
+
+@pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="needs interval timers")
+def test_no_interrupt_is_lost_while_noise_is_drawn():
+    code = """
+import signal, time, spectral_diff as sd
+prior, caught = sd.Gaussian([1.0]), 0
+prior.sample()
+signal.signal(signal.SIGALRM, signal.default_int_handler)
+for i in range(200):
+    try:
+        signal.setitimer(signal.ITIMER_REAL, 1e-3 + 1e-6 * i)
+        end = time.monotonic() + 1
+        while time.monotonic() < end:
+            prior.sample()
+    except KeyboardInterrupt:
+        caught += 1
+print(caught)
+"""
+    assert output(start(code)) == ["200"]
 
 
 def test_two_processes_compile_at_once_and_a_third_compiles_nothing(tmp_path):

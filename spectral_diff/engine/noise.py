@@ -1,26 +1,23 @@
-"""White noise in independent streams, so that a seed gives one result on any number of threads."""
+"""White noise in independent streams, so that a seed gives one result on any number of threads.
+
+NumPy draws it. numba's sampler is a little faster, but a Ctrl-C that arrives while numba unpacks a
+Generator is lost, or crashes the process.
+"""
 
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from spectral_diff.engine.jit import kernel
 from spectral_diff.engine.pool import BLOCK, blocks, each
 
 Seed = Any  # whatever np.random.default_rng takes
 
 
-@kernel
-def _fill(generator: np.random.Generator, out: NDArray) -> None:
-    for i in range(out.size):
-        out[i] = generator.standard_normal()
-
-
 def normal(generator: np.random.Generator, shape: tuple[int, ...], dtype: type = float) -> NDArray:
     """Standard normals. With `complex`, the real and imaginary parts are each standard."""
     out: NDArray = np.empty(shape, dtype)
-    _fill(generator, out.reshape(-1).view(np.float64))
+    generator.standard_normal(out=out.reshape(-1).view(np.float64))
     return out
 
 
@@ -39,5 +36,8 @@ def white(streams: Streams, key: int, shape: tuple[int, ...]) -> NDArray:
     """Standard normals, drawn on the pool."""
     out = np.empty(shape)
     flat = out.reshape(-1)
-    each(lambda part: _fill(streams(key, part.start), flat[part]), blocks(len(flat), 2 * BLOCK))
+    each(
+        lambda part: streams(key, part.start).standard_normal(out=flat[part]),
+        blocks(len(flat), 2 * BLOCK),
+    )
     return out
