@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from spectral_diff.engine.basis import vectors
+from spectral_diff.engine.basis import vector
 from spectral_diff.model import checks
 from spectral_diff.model.gaussian import Gaussian
 
@@ -52,8 +52,9 @@ class Denoiser(_Exact):
         self.register_buffer("spectrum", half(form.lam))
         basis = None
         if form.basis is not None:  # kept as pairs of reals, which `.to(dtype)` leaves whole
-            matrices = vectors(form.basis, grid.channels, slice(0, grid.size))
-            basis = torch.view_as_real(half(np.moveaxis(matrices, 0, -1)))
+            whole, count = slice(0, grid.size), grid.channels
+            vectors = [vector(form.basis, count, j, whole) for j in range(count)]
+            basis = torch.view_as_real(half(np.stack(vectors, axis=1)))
         self.register_buffer("basis", basis)
 
     def forward(self, x: torch.Tensor, sigma: Any, **ignored: Any) -> torch.Tensor:

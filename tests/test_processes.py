@@ -198,7 +198,7 @@ def test_imports_point_down_the_layers():
         nodes = list(ast.walk(ast.parse(path.read_text("utf-8"))))
         names = {x.module for x in nodes if isinstance(x, ast.ImportFrom)}
         names |= {alias.name for x in nodes if isinstance(x, ast.Import) for alias in x.names}
-        assert "pyfftw" not in names or path.name == "fft.py"
+        assert "pyfftw" not in names or path.name == "fftw.py"
         assert home == "engine" or not any(name.startswith("numba") for name in names)
         ours = [name.split(".") for name in names if name.startswith("spectral_diff")]
         if home == "dense":

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from spectral_diff.analysis.estimate import Estimate
 from spectral_diff.analysis.moments import Moments
 from spectral_diff.analysis.table import Table
+from spectral_diff.engine.arrays import magnitude
 from spectral_diff.engine.pool import summed
 from spectral_diff.model import checks
 from spectral_diff.model.checks import ArrayIn
@@ -201,7 +202,7 @@ def _round_off(law: Fourier, energy: float, single: bool) -> float:
     are true float64 and it would hide the whole support.
     """
     eps = float(np.finfo(np.float32).eps)
-    return eps if single or checks.magnitude(law.lam) > _floor(law, energy, eps) else 1e-14
+    return eps if single or magnitude(law.lam) > _floor(law, energy, eps) else 1e-14
 
 
 def _bands(sums: NDArray, n: int, grid: Grid) -> tuple[list[Band], NDArray]:

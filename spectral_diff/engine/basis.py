@@ -4,47 +4,67 @@ A basis is None (the identity), a (C, F) array w that stands for the reflection 
 (C, C, F) array whose [:, j, f] is the j-th vector. A reflection costs one image to store, not C.
 """
 
+import math
+
 import numpy as np
 from numpy.typing import NDArray
 
+from spectral_diff.engine.arrays import scaled
+from spectral_diff.engine.jacobi import eigh
 from spectral_diff.engine.jit import kernel
-from spectral_diff.engine.pool import BLOCK, blocks, each, scaled
+from spectral_diff.engine.pool import BLOCK, blocks, each
 
 Basis = NDArray | None
 
 
+_RUN = 256  # frequencies that a kernel works on together
+
+
 @kernel
 def _reflect(w: NDArray, x: NDArray, start: int, stop: int, back: bool) -> None:
-    for item in range(x.shape[0]):
-        for f in range(start, stop):
-            dot = 0j
-            for c in range(x.shape[1]):
-                dot += w[c, f].conjugate() * x[item, c, f]
-            for c in range(x.shape[1]):
-                x[item, c, f] -= w[c, f] * dot
+    dot = np.empty(_RUN, x.dtype)
+    for item in x:
+        for first in range(start, stop, _RUN):
+            run = slice(first, min(first + _RUN, stop))
+            dot[:] = 0
+            for c in range(len(w)):
+                vector, values = w[c, run], item[c, run]
+                for i in range(len(values)):
+                    dot[i] += vector[i].conjugate() * values[i]
+            for c in range(len(w)):
+                vector, values = w[c, run], item[c, run]
+                for i in range(len(values)):
+                    values[i] -= vector[i] * dot[i]
 
 
 @kernel
 def _multiply(u: NDArray, x: NDArray, start: int, stop: int, back: bool) -> None:
-    old = np.empty(x.shape[1], np.complex128)
-    for item in range(x.shape[0]):
-        for f in range(start, stop):
-            for c in range(len(old)):
-                old[c] = x[item, c, f]
-            for c in range(len(old)):
-                total = 0j
-                for j in range(len(old)):
-                    total += (u[c, j, f] if back else u[j, c, f].conjugate()) * old[j]
-                x[item, c, f] = total
+    old = np.empty((len(u), _RUN), x.dtype)
+    for item in x:
+        for first in range(start, stop, _RUN):
+            run = slice(first, min(first + _RUN, stop))
+            for c in range(len(u)):
+                values = item[c, run]
+                for i in range(len(values)):
+                    old[c, i], values[i] = values[i], 0
+            for c, j in np.ndindex(u.shape[:2]):
+                entry, values = u[c, j, run] if back else u[j, c, run], item[c, run]
+                for i in range(len(values)):
+                    values[i] += (entry[i] if back else entry[i].conjugate()) * old[j, i]
+
+
+def rotate_block(basis: Basis, x: NDArray, block: slice, *, back: bool = False) -> None:
+    """Turn x[..., block] into the basis, or back, in place. x (..., C, K) is contiguous."""
+    if basis is not None:
+        apply = _reflect if basis.ndim == 2 else _multiply
+        apply(basis, x.reshape(-1, *x.shape[-2:]), block.start, block.stop, back)
 
 
 def rotate(basis: Basis, x: NDArray, *, back: bool = False) -> NDArray:
-    """Turn contiguous x (..., C, K) into the basis, or back, in place. K may be less than F."""
+    """As `rotate_block`, on all of x. K may be less than F."""
     if basis is not None:
-        apply = _reflect if basis.ndim == 2 else _multiply
-        stack = x.reshape(-1, *x.shape[-2:])
-        parts = blocks(x.shape[-1], BLOCK // len(stack))
-        each(lambda part: apply(basis, stack, part.start, part.stop, back), parts)
+        parts = blocks(x.shape[-1], BLOCK // math.prod(x.shape[:-2]))
+        each(lambda block: rotate_block(basis, x, block, back=back), parts)
     return x
 
 
@@ -65,15 +85,44 @@ def diagonal(basis: Basis, values: NDArray, block: slice) -> NDArray:
     return (1 - power) ** 2 * values + power * (shares.sum(axis=0) - shares)
 
 
-def vectors(basis: Basis, channels: int, block: slice) -> NDArray:
-    """The matrices (n, C, C) of a block of frequencies, with the basis vectors as columns."""
-    identity = np.eye(channels)
+def vector(basis: Basis, channels: int, j: int, block: slice) -> NDArray:
+    """The j-th vector (C, n) of the basis, at a block of frequencies."""
     if basis is None:
-        return np.broadcast_to(identity, (block.stop - block.start, channels, channels))
+        return np.broadcast_to(np.eye(channels)[j, :, None], (channels, block.stop - block.start))
     if basis.ndim == 3:
-        return np.moveaxis(basis[..., block], -1, 0)
-    w = basis[:, block]
-    return np.moveaxis(identity[..., None] - w[:, None] * w.conj(), -1, 0)
+        return basis[:, j, block]
+    out = basis[:, block] * -basis[j, block].conj()
+    out[j] += 1
+    return out
+
+
+def factor(basis: Basis, values: NDArray, block: slice) -> NDArray:
+    """F (C, k, n) with F Fᴴ the matrices that have this basis and these eigenvalues (C, F).
+
+    Columns that are zero throughout the block are left out.
+    """
+    kept = np.flatnonzero(values[:, block].any(axis=1)).tolist()
+    out = np.empty((len(values), len(kept), block.stop - block.start), complex)
+    for column, j in zip(out.swapaxes(0, 1), kept, strict=True):
+        root = np.sqrt(values[j, block], dtype=float)
+        np.multiply(vector(basis, len(values), j, block), root, out=column)
+    return out
+
+
+def product(a: NDArray, b: NDArray, out: NDArray | None = None) -> NDArray:
+    """The matrix products (I, J, n) of a (I, K, n) and b (K, J, n)."""
+    out = np.empty((len(a), *b.shape[1:]), complex) if out is None else out
+    if not len(b):
+        out[...] = 0
+        return out
+    np.multiply(a[:, 0, None], b[0], out=out, casting="same_kind")
+    for k in range(1, len(b)):
+        out += a[:, k, None] * b[k]
+    return out
+
+
+def adjoint(matrices: NDArray) -> NDArray:
+    return matrices.swapaxes(0, 1).conj()
 
 
 @kernel
@@ -111,21 +160,27 @@ def rank_one(x: NDArray, floor: float) -> tuple[NDArray, Basis]:
     return values, None if len(x) == 1 else x
 
 
-def diagonalise(matrices: NDArray) -> tuple[NDArray, Basis]:
-    """Eigenvalues (C, F) and basis of Hermitian matrices (C, C, F)."""
+def diagonalise(matrices: NDArray, scale: float = 1.0) -> tuple[NDArray, Basis]:
+    """Eigenvalues (C, F) and basis of `scale` times Hermitian matrices (C, C, F).
+
+    The basis takes the matrices' memory.
+    """
     channels = len(matrices)
     if not any(matrices[i, j].any() for i in range(channels) for j in range(i)):
-        return np.ascontiguousarray(np.einsum("ccf->cf", matrices).real), None
+        values = np.einsum("ccf->cf", matrices).real
+        return values if values.flags.c_contiguous and scale == 1 else scaled(values, scale), None
     values = np.empty(matrices.shape[1:], matrices.real.dtype)
-    basis = np.empty(matrices.shape, np.result_type(matrices, 1j))
+    basis = (
+        matrices
+        if matrices.dtype.kind == "c"
+        else np.empty_like(matrices, matrices.dtype.char.upper())
+    )
 
-    def work(part: slice) -> None:
-        found, columns = np.linalg.eigh(np.moveaxis(matrices[..., part], -1, 0))
-        found[np.abs(found) <= round_off(found.dtype) * found[:, -1:]] = 0
-        values[:, part] = found.T[::-1]
-        basis[..., part] = np.moveaxis(columns[..., ::-1], 0, -1)
+    def work(block: slice) -> None:
+        found, basis[..., block] = eigh(matrices[..., block])
+        values[:, block] = scale * found * (np.abs(found) > round_off(values.dtype) * found[0])
 
-    each(work, blocks(values.shape[1], 4096), "Diagonalising")
+    each(work, blocks(values.shape[1], BLOCK // channels**2), "Diagonalising")
     return values, basis
 
 

@@ -15,7 +15,6 @@ from concurrent.futures import Future, ThreadPoolExecutor, wait
 from typing import Any, TypeVar
 
 import numpy as np
-from numpy.typing import NDArray
 
 from spectral_diff.engine.progress import progress
 
@@ -106,23 +105,6 @@ def each(
     for future in started:
         future.result()
     return results
-
-
-def scaled(values: NDArray, factor: Any = 1, shift: Any = 0, dtype: Any = None) -> NDArray:
-    """factor·values + shift as a new contiguous array, computed on the pool."""
-    out = np.empty(values.shape, dtype or values.dtype)
-    axis = next((i for i, n in enumerate(out.shape) if n > 8), 0)
-    source, offset, target = (
-        x.swapaxes(0, axis) for x in (values, np.broadcast_to(shift, out.shape), out)
-    )
-
-    def work(slab: slice) -> None:
-        np.multiply(source[slab], factor, out=target[slab], dtype=out.dtype, casting="same_kind")
-        if np.ndim(shift) or shift:
-            target[slab] += offset[slab]
-
-    each(work, blocks(len(target), 4 * BLOCK * len(target) // out.size))
-    return out
 
 
 def summed(

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from spectral_diff.engine.arrays import magnitude
 from spectral_diff.engine.memory import require_memory
-from spectral_diff.engine.pool import BLOCK, blocks, each
 
 ArrayIn = Any  # an array, a nested list, or a PyTorch or CuPy array on any device
 
@@ -36,36 +36,26 @@ def numbers(value: ArrayIn, name: str, *, kinds: str = "biuf") -> NDArray:
     return result
 
 
-def array(value: ArrayIn, name: str, *, kinds: str = "biuf", copies: float = 0) -> NDArray:
-    """`value` as an array of finite numbers, with room in memory for `copies` more like it."""
+def bounded(
+    value: ArrayIn, name: str, *, kinds: str = "biuf", copies: float = 0
+) -> tuple[NDArray, float]:
+    """`value` as a finite array, with room in memory for `copies` more, and its magnitude."""
     result = numbers(value, name, kinds=kinds)
-    require_memory(
-        copies * result.size * precision(result).itemsize, f"{name}, of shape {result.shape},"
-    )
+    size = copies * result.size * precision(result).itemsize
+    require_memory(size, f"{name}, of shape {result.shape},")
     if np.ma.is_masked(value):
         raise ValueError(f"{name} has masked pixels. Fill them; only `deblur` takes missing ones.")
-    if result.dtype.kind in "fc" and not math.isfinite(magnitude(result)):
+    if not math.isfinite(top := magnitude(result)):
         raise ValueError(
             f"{name} must be finite, but {np.count_nonzero(~np.isfinite(result))} of its values "
             "are NaN or inf. Replace them; only `deblur` takes NaN for missing pixels."
         )
-    return result
+    return result, top
 
 
-def magnitude(values: NDArray) -> float:
-    """The largest absolute value; NaN if there is one."""
-
-    def largest(part: NDArray) -> float:
-        part = np.abs(part) if part.dtype.kind == "c" else part
-        return max(float(part.max()), -float(part.min()))
-
-    if values.size <= 4 * BLOCK:
-        return largest(values)
-    values = values.swapaxes(
-        0, int(np.argmax(np.abs(values.strides) * np.greater(values.shape, 1)))
-    )
-    slabs = blocks(len(values), 4 * BLOCK * len(values) // values.size)
-    return float(np.max(each(lambda slab: largest(values[slab]), slabs)))
+def array(value: ArrayIn, name: str, *, copies: float = 0) -> NDArray:
+    """`value` as an array of finite real numbers."""
+    return bounded(value, name, copies=copies)[0]
 
 
 def precision(values: NDArray) -> np.dtype:

@@ -6,7 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from spectral_diff.engine import basis as bases
-from spectral_diff.engine.pool import blocks, each
+from spectral_diff.engine.jacobi import orthogonalise
+from spectral_diff.engine.pool import BLOCK, blocks, each
 from spectral_diff.model import checks
 from spectral_diff.model.fourier import Fourier
 from spectral_diff.model.gaussian import Gaussian
@@ -51,18 +52,22 @@ def _spread(a: Fourier, b: Fourier) -> float:
 
 
 def _bures(a: Fourier, b: Fourier) -> float:
-    """With Σ = F Fᴴ, the sum of ‖F₁ − F₂ Q‖², where Q is the polar factor of F₂ᴴ F₁.
+    """With Σ = F Fᴴ and F₂ᴴ F₁ = U S Vᴴ, the sum of ‖F₁ V − F₂ U‖² + ‖F₂ − F₂ U Uᴴ‖².
 
-    The usual trace formula loses half its digits on singular covariances.
+    The second term is for the columns that U lacks. The usual trace formula loses half its digits
+    on singular covariances.
     """
 
     def work(block: slice) -> float:
-        one, other = (
-            bases.vectors(x.basis, a.grid.channels, block)
-            * np.sqrt(x.lam[:, block].T, dtype=float)[:, None]
-            for x in (a, b)
-        )
-        left, _, right = np.linalg.svd(other.conj().swapaxes(1, 2) @ one)
-        return a.grid.weights(block) @ power(one - other @ (left @ right)).sum(axis=(1, 2))
+        factors = (bases.factor(x.basis, x.lam, block) for x in (a, b))
+        one, other = sorted(factors, key=np.size)
+        norms = np.sqrt([x.lam[:, block].sum(axis=0, dtype=float) for x in (a, b)])
+        cross = bases.product(bases.adjoint(other), one) * (1 / (norms.prod(axis=0) + 1e-300))
+        stacked = np.concatenate([cross, one])
+        orthogonalise(stacked, len(cross))
+        left, turned = np.split(stacked, [len(cross)])
+        matched = bases.product(other, left)
+        gaps = turned - matched, other - bases.product(matched, bases.adjoint(left))
+        return (a.grid.weights(block) * sum(power(x).sum(axis=(0, 1)) for x in gaps)).sum()
 
-    return sum(each(work, blocks(a.grid.size, 2048), "Distance"))
+    return sum(each(work, blocks(a.grid.size, BLOCK // a.grid.channels**2), "Distance"))

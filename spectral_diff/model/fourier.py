@@ -1,13 +1,13 @@
 """A stationary Gaussian as independent scalar modes: the form that all layers compute on."""
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from spectral_diff.engine import basis as bases
+from spectral_diff.engine.arrays import scaled
 from spectral_diff.engine.memory import require_memory
 from spectral_diff.engine.noise import Seed, Streams, normal
 from spectral_diff.engine.pool import BLOCK, blocks, each
@@ -49,9 +49,13 @@ class Fourier:
         return self.mu.real.dtype
 
     def astype(self, dtype: DTypeLike) -> "Fourier":
+        if dtype == self.dtype:
+            return self
         waves = np.result_type(dtype, 1j)
-        basis = None if self.basis is None else self.basis.astype(waves, copy=False)
-        return Fourier(self.grid, basis, self.lam.astype(dtype, copy=False), self.mu.astype(waves))
+        basis = None if self.basis is None else scaled(self.basis, dtype=waves)
+        return Fourier(
+            self.grid, basis, scaled(self.lam, dtype=dtype), scaled(self.mu, dtype=waves)
+        )
 
     def analyse(self, images: NDArray, dtype: DTypeLike | None = None) -> NDArray:
         """The modes (..., C, F) of images."""
@@ -60,14 +64,6 @@ class Fourier:
     def synthesise(self, modes: NDArray) -> NDArray:
         """The images with these modes, which are destroyed."""
         return self.grid.inverse(bases.rotate(self.basis, modes, back=True))
-
-    def filter(
-        self, image: checks.ArrayIn, name: str, update: Callable[[NDArray, Part], object]
-    ) -> NDArray:
-        """The image after `update(modes, part)` has changed each block of its modes in place."""
-        modes = self.analyse(self.grid.check(image, name))
-        each(lambda part: update(modes[part], part), self.grid.parts())
-        return self.synthesise(modes)
 
     def mean(self) -> NDArray:
         if self.mu.shape[1] == 1:
@@ -101,14 +97,8 @@ class Fourier:
         out = np.empty((channels, *self.lam.shape), np.result_type(self.lam, 1j))
 
         def work(block: slice) -> None:
-            if self.basis is None:
-                out[..., block] = np.eye(channels)[..., None] * self.lam[:, block]
-                return
-            u = bases.vectors(self.basis, channels, block)
-            out[..., block] = 0
-            for column, lam in zip(u.T, self.lam[:, block], strict=True):
-                if lam.any():
-                    out[..., block] += (column * lam)[:, None] * column.conj()
+            root = bases.factor(self.basis, self.lam, block)
+            bases.product(root, bases.adjoint(root), out[..., block])
 
         each(work, blocks(self.grid.size, BLOCK // channels))
         return out

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from spectral_diff.engine.noise import Seed
-from spectral_diff.model import checks, priors
+from spectral_diff.model import checks, priors, textures
 from spectral_diff.model.checks import ArrayIn
 from spectral_diff.model.fourier import Fourier
 from spectral_diff.model.frozen import Frozen, read_only
@@ -54,7 +54,7 @@ class Gaussian(Frozen):
             smoothing: The deviation, in frequency bins, of a Gaussian blur of the spectrum.
                 Use about 4 to restore other crops than `image` itself.
         """
-        return cls.of(priors.from_texture(image, channel_axis, periodic_component, smoothing))
+        return cls.of(textures.from_texture(image, channel_axis, periodic_component, smoothing))
 
     @classmethod
     def from_examples(
@@ -70,7 +70,7 @@ class Gaussian(Frozen):
         `channel_axis` counts the axes of one image. C or more images give full-rank colour. The
         other arguments are those of `from_texture`.
         """
-        return cls.of(priors.from_examples(images, channel_axis, periodic_component, smoothing))
+        return cls.of(textures.from_examples(images, channel_axis, periodic_component, smoothing))
 
     @classmethod
     def from_autocovariance(
@@ -146,7 +146,7 @@ class Gaussian(Frozen):
     def covariance(self, x: ArrayIn) -> NDArray:
         """Σx, for an image x."""
         form = self.fourier
-        return form.filter(x, "x", lambda y, part: np.multiply(y, form.lam[part], out=y))
+        return form.grid.multiply(form.grid.check(x, "x"), form.lam.__getitem__, form.basis)
 
     def denoise(self, x: ArrayIn, sigma: float) -> NDArray:
         """E[x₀ | x₀ + sigma·n = x] = μ + Σ (Σ + sigma² I)⁻¹ (x − μ), for white noise n."""
@@ -158,7 +158,7 @@ class Gaussian(Frozen):
             y *= lam / (lam + np.float64(max(noise, 1e-300)))
             y[: len(mu)] += mu
 
-        return form.filter(x, "x", shrink)
+        return form.grid.filter(form.grid.check(x, "x"), shrink, form.basis)
 
     def sample(self, n: int | None = None, *, rng: Seed = None) -> NDArray:
         """One image, or `n` on a new first axis. `rng` takes what `np.random.default_rng` takes."""

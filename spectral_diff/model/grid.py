@@ -7,7 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from spectral_diff.engine import fft
+from spectral_diff.engine import fft, halves
+from spectral_diff.engine.basis import Basis, rotate_block
 from spectral_diff.engine.pool import BLOCK, blocks, each
 from spectral_diff.model import checks
 
@@ -99,6 +100,26 @@ class Grid:
         flat = fft.inverse(coefficients.reshape(-1, self.size), self.spatial, overwrite=overwrite)
         return self.as_given(flat.reshape(*coefficients.shape[:-1], *self.spatial))
 
+    def filter(
+        self, image: NDArray, update: Callable[[NDArray, Part], object], basis: Basis = None
+    ) -> NDArray:
+        """The image after `update(modes, part)` has changed each block of its modes in place."""
+
+        def work(waves: NDArray, block: slice) -> None:
+            rotate_block(basis, waves, block)
+            for channel, modes in enumerate(waves):
+                update(modes[block], (channel, block))
+            rotate_block(basis, waves, block, back=True)
+
+        stack = self.channels_first(image)
+        return self.as_given(fft.filtered(stack, checks.precision(image), work))
+
+    def multiply(
+        self, image: NDArray, gain: Callable[[Part], NDArray], basis: Basis = None
+    ) -> NDArray:
+        """The image with each block of its modes multiplied by `gain(part)`."""
+        return self.filter(image, lambda y, part: np.multiply(y, gain(part), out=y), basis)
+
     def parts(self, length: int = BLOCK) -> list[Part]:
         """Indices that cut a (C, F) array into blocks."""
         return [(c, block) for c in range(self.channels) for block in blocks(self.size, length)]
@@ -144,46 +165,18 @@ class Grid:
         """|f| (F,), in cycles per pixel."""
         return self.tabulate(lambda axes: np.sqrt(sum(f**2 for f in axes)))
 
-    def fold(self, full: NDArray, name: str) -> NDArray:
-        """The half (..., F) of spectra (..., *spatial) that have X(−f) = conj X(f)."""
+    def fold(self, full: NDArray, top: float, name: str) -> NDArray:
+        """The half (..., F) of Hermitian spectra (..., *spatial) whose magnitude is `top`."""
         dtype = np.result_type(checks.precision(full), 1j if full.dtype.kind == "c" else 1.0)
-        lead = full.shape[: -len(self.spatial)]
-        out = np.empty((*lead, self.half[0], self.size // self.half[0]), dtype)
-        rows = full.reshape(*lead, -1, self.spatial[-1])
-        opposite, columns = self._opposite_rows(), -np.arange(self.half[0])
-        noise = 16 * np.finfo(dtype).eps * (top := checks.magnitude(full))
-
-        def work(part: slice) -> float:
-            here = rows[..., part, : self.half[0]].astype(dtype)
-            gap = rows[..., opposite[part], :].take(columns, axis=-1).conj() - here
-            out[..., part] = (here + gap / 2).swapaxes(-1, -2)
-            error = np.abs(gap)  # squared moduli from a float32 FFT have errors like this
-            return error.max(where=error > 1e-6 * np.sqrt(np.abs(here) * top) + noise, initial=0)
-
-        gap = max(each(work, blocks(len(opposite), max(16, BLOCK // self.half[0]))))
+        half, gap = halves.fold(full, self.spatial, dtype, top)
         if gap > 0:
             raise ValueError(
                 f"{name} is not symmetric: its value at −f must be the conjugate of that at f, and "
                 f"differs by up to {gap:.3g}. Lay it out as np.fft.fftn does; if the zero "
                 "frequency is in the middle, apply np.fft.ifftshift."
             )
-        return out.reshape(*lead, -1)
+        return half
 
     def unfold(self, half: NDArray) -> NDArray:
         """The inverse of `fold`: spectra laid out as np.fft.fftn does."""
-        lead, length, kept = half.shape[:-1], self.spatial[-1], self.half[0]
-        columns, opposite = half.reshape(*lead, kept, -1), self._opposite_rows()
-        out = np.empty((*lead, len(opposite), length), half.dtype)
-
-        def work(part: slice) -> None:
-            rows = columns[..., part].copy().swapaxes(-1, -2)
-            out[..., part, :kept] = rows
-            out[..., opposite[part], kept:] = rows[..., length - kept : 0 : -1].conj()
-
-        each(work, blocks(len(opposite), max(16, BLOCK // kept)))
-        return out.reshape(*lead, *self.spatial)
-
-    def _opposite_rows(self) -> NDArray:
-        """For each flat index into all axes but the last, the index of the opposite frequency."""
-        index = np.arange(math.prod(self.spatial[:-1])).reshape(self.spatial[:-1])
-        return index[np.ix_(*(-np.arange(n) for n in index.shape))].reshape(-1)
+        return halves.unfold(half, self.spatial)

@@ -1,12 +1,12 @@
 """The deblurring problem and its exact posterior."""
 
 import math
-from collections.abc import Callable
 
 import numpy as np
 from numpy.typing import NDArray
 
 from spectral_diff.engine import fft
+from spectral_diff.engine.arrays import magnitude
 from spectral_diff.engine.basis import round_off
 from spectral_diff.engine.memory import require_memory
 from spectral_diff.engine.noise import Seed, Streams, normal
@@ -50,7 +50,7 @@ class Problem(Frozen):
         spatial = prior.fourier.grid.spatial
         psf = checks.psf(psf, spatial)
         h = fft.multiplier(psf, spatial)
-        self._finish(h, psf, psf.sum() if psf.min() >= 0 else checks.magnitude(h))
+        self._finish(h, psf, psf.sum() if psf.min() >= 0 else magnitude(h))
 
     @classmethod
     def from_transfer(
@@ -60,14 +60,14 @@ class Problem(Frozen):
         problem = cls.__new__(cls)
         problem._begin(prior, sigma, data_range)
         grid = prior.fourier.grid
-        values = checks.array(transfer, "transfer", kinds="biufc", copies=2)
-        if values.shape != grid.spatial or not values.any():
+        values, top = checks.bounded(transfer, "transfer", kinds="biufc", copies=2)
+        if values.shape != grid.spatial or not top:
             raise ValueError(
                 f"transfer must be a non-zero array of the prior's spatial shape, {grid.spatial}; "
                 f"got shape {values.shape}. Leave `channel_axis` out; pass a PSF to `Problem`."
             )
-        h = grid.fold(values, "transfer").astype(complex, copy=False)
-        problem._finish(h, None, checks.magnitude(h))
+        h = grid.fold(values, top, "transfer").astype(complex, copy=False)
+        problem._finish(h, None, top)
         return problem
 
     def like(self, prior: Gaussian, sigma: float, data_range: float | None) -> "Problem":
@@ -89,8 +89,9 @@ class Problem(Frozen):
         kept = h if self.prior.dtype == np.float64 else np.empty(h.shape, np.complex64)
 
         def work(block: slice) -> None:
-            np.copyto(h[block], 0, where=power(h[block]) <= floor)
-            kept[block] = h[block]
+            h[block][power(h[block]) <= floor] = 0
+            if kept is not h:
+                kept[block] = h[block]
 
         each(work, blocks(len(h)))
         self._set(h=kept, _psf=psf)
@@ -134,19 +135,15 @@ class Problem(Frozen):
         form = self.prior.fourier
         return form.analyse(form.grid.check(v, name, copies=3))
 
-    def _filter(self, x: ArrayIn, name: str, factor: Callable[[NDArray], NDArray]) -> NDArray:
-        grid = self.prior.fourier.grid
-        y = grid.forward(grid.check(x, name))
-        each(lambda part: np.multiply(y[part], factor(self.h[part[1]]), out=y[part]), grid.parts())
-        return grid.inverse(y)
-
     def blur(self, x: ArrayIn) -> NDArray:
         """Ax, the blurred image without noise."""
-        return self._filter(x, "x", lambda h: h)
+        grid = self.prior.fourier.grid
+        return grid.multiply(grid.check(x, "x"), lambda part: self.h[part[1]])
 
     def adjoint(self, v: ArrayIn) -> NDArray:
         """Aᵀv, the image blurred by the flipped PSF."""
-        return self._filter(v, "v", np.conj)
+        grid = self.prior.fourier.grid
+        return grid.multiply(grid.check(v, "v"), lambda part: self.h[part[1]].conj())
 
     def observe(self, x: ArrayIn, *, rng: Seed = None) -> NDArray:
         """An observation Ax + σ n."""

@@ -6,8 +6,8 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
+from spectral_diff.engine.arrays import scaled
 from spectral_diff.engine.basis import rotate
-from spectral_diff.engine.pool import scaled
 from spectral_diff.model import checks
 from spectral_diff.model.gaussian import Gaussian
 from spectral_diff.model.problem import Problem

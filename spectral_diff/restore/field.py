@@ -69,12 +69,7 @@ class Field:
             self._softened = 1 / (self.q + floor / 4)
 
     def filter(self, gain: NDArray, image: NDArray) -> NDArray:
-        modes = self.form.analyse(image)
-        each(
-            lambda part: np.multiply(modes[part], gain[part], out=modes[part]),
-            self.form.grid.parts(),
-        )
-        return self.form.synthesise(modes)
+        return self.form.grid.multiply(image, gain.__getitem__, self.form.basis)
 
     def embed(self, values: NDArray, canvas: NDArray | None = None) -> NDArray:
         """A field with `values` at the unseen pixels and zero elsewhere, perhaps an earlier one."""

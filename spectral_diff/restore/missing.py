@@ -5,6 +5,7 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
+from spectral_diff.engine.arrays import magnitude
 from spectral_diff.model import checks
 from spectral_diff.model.checks import ArrayIn
 from spectral_diff.model.grid import Grid
@@ -13,7 +14,7 @@ from spectral_diff.model.grid import Grid
 def marked(grid: Grid, data: NDArray, masked: ArrayIn, mask: ArrayIn | None) -> NDArray | None:
     """The pixels that are NaN or masked in any channel. They are zeroed in `data`."""
     holes = np.zeros(grid.spatial, bool)
-    if not math.isfinite(checks.magnitude(data)):
+    if not math.isfinite(magnitude(data)):
         holes |= np.isnan(data).any(axis=0)
     for given in (masked, mask):
         if given is not None and given is not np.ma.nomask:
@@ -29,7 +30,7 @@ def marked(grid: Grid, data: NDArray, masked: ArrayIn, mask: ArrayIn | None) -> 
         raise ValueError("image has no pixel left: all are NaN or masked. True means missing.")
     if holes.any():
         data[:, holes] = 0
-    if not math.isfinite(checks.magnitude(data)):
+    if not math.isfinite(magnitude(data)):
         raise ValueError("image holds inf. Set such pixels to NaN, to have them count as missing.")
     return holes if holes.any() else None
 

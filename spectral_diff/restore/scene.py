@@ -8,9 +8,9 @@ from functools import partial
 import numpy as np
 from numpy.typing import NDArray
 
-from spectral_diff.engine import fft
+from spectral_diff.engine import fftw
+from spectral_diff.engine.arrays import scaled
 from spectral_diff.engine.memory import require_memory
-from spectral_diff.engine.pool import scaled
 from spectral_diff.model import checks, priors
 from spectral_diff.model.checks import ArrayIn
 from spectral_diff.model.fourier import Fourier
@@ -148,7 +148,7 @@ def _field_size(spatial: Shape, psf: NDArray) -> Shape:
     gap, most = (16, 192) if len(spatial) < 3 else (8, 40)
     borders = (min(measured.extent(psf, axis, 0.001) + gap, most) for axis in range(psf.ndim))
     return tuple(
-        fft.fast_length(n + k) if n > 1 else 1 for n, k in zip(spatial, borders, strict=True)
+        fftw.fast_length(n + k) if n > 1 else 1 for n, k in zip(spatial, borders, strict=True)
     )
 
 

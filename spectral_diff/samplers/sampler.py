@@ -9,6 +9,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from spectral_diff.engine.arrays import magnitude
 from spectral_diff.engine.noise import Seed, Streams, white
 from spectral_diff.engine.pool import BLOCK, blocks, each
 from spectral_diff.engine.progress import progress
@@ -192,7 +193,7 @@ class Sampler(Frozen):
         )
 
     def _image(self, image: NDArray) -> NDArray:
-        if not math.isfinite(checks.magnitude(image)):
+        if not math.isfinite(magnitude(image)):
             raise self.divergence()
         return image
 

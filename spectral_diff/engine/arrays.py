@@ -1,0 +1,46 @@
+"""Arithmetic on whole arrays, shared out on the pool."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from spectral_diff.engine.pool import BLOCK, blocks, each
+
+
+def slabs(values: NDArray, axis: int = 0) -> list[slice]:
+    """Slices that cut an axis into pieces that fit in cache."""
+    length = values.shape[axis]
+    return blocks(length, 4 * BLOCK * length // values.size)
+
+
+def scaled(values: NDArray, factor: Any = 1, shift: Any = 0, dtype: Any = None) -> NDArray:
+    """factor·values + shift as a new contiguous array."""
+    out = np.empty(values.shape, dtype or values.dtype)
+    axis = next((i for i, n in enumerate(out.shape) if n > 8), 0)
+    source, offset, target = (
+        x.swapaxes(0, axis) for x in (values, np.broadcast_to(shift, out.shape), out)
+    )
+
+    def work(slab: slice) -> None:
+        np.multiply(source[slab], factor, out=target[slab], dtype=out.dtype, casting="same_kind")
+        if np.ndim(shift) or shift:
+            target[slab] += offset[slab]
+
+    each(work, slabs(target))
+    return out
+
+
+def magnitude(values: NDArray) -> float:
+    """The largest absolute value, or of a complex array's parts; NaN if there is one."""
+
+    def largest(part: NDArray) -> float:
+        if part.dtype.kind == "c":
+            part = np.ravel(part, "K").view(part.real.dtype)
+        return max(float(part.max()), -float(part.min()))
+
+    if values.size <= 4 * BLOCK:
+        return largest(values)
+    outermost = np.argmax(np.abs(values.strides) * np.greater(values.shape, 1))
+    values = values.swapaxes(0, int(outermost))
+    return float(np.max(each(lambda slab: largest(values[slab]), slabs(values))))

@@ -1,0 +1,135 @@
+"""Spectra of priors that are measured on images: one texture, or many examples."""
+
+import math
+from collections.abc import Iterable
+
+import numpy as np
+from numpy.typing import NDArray
+
+from spectral_diff.engine import basis as bases
+from spectral_diff.engine import fft
+from spectral_diff.engine.jit import kernel
+from spectral_diff.engine.memory import require_memory
+from spectral_diff.engine.pool import blocks, each
+from spectral_diff.model import checks
+from spectral_diff.model.checks import ArrayIn
+from spectral_diff.model.fourier import Fourier
+from spectral_diff.model.grid import Grid
+from spectral_diff.model.priors import from_matrices
+
+
+def from_texture(
+    image: ArrayIn, channel_axis: int | None, periodic_component: bool, smoothing: float
+) -> Fourier:
+    if checks.number(smoothing, "smoothing", 0) > 0:
+        values = checks.array(image, "image")
+        return from_examples([values], channel_axis, periodic_component, smoothing)
+    values, top = checks.bounded(image, "image", copies=2)
+    grid = Grid.of(values.shape, channel_axis, "image")
+    waves = _waves(grid, values, periodic_component)
+    mean = waves[:, 0].real / math.sqrt(grid.pixels)
+    waves[:, 0] = 0
+    lam, basis = bases.rank_one(waves, (bases.round_off(waves.dtype) * top) ** 2)
+    return Fourier.build(grid, lam, basis, mean).astype(checks.precision(values))
+
+
+def from_examples(
+    images: Iterable[ArrayIn], channel_axis: int | None, periodic_component: bool, smoothing: float
+) -> Fourier:
+    smoothing = checks.number(smoothing, "smoothing", 0)
+    levels: list[NDArray] = []
+    floor = 0.0
+    for item in images:
+        image, top = checks.bounded(item, "images", copies=2)
+        if not levels:
+            grid = Grid.of(image.shape, channel_axis, "Each of images")
+            dtype = checks.precision(image)
+            require_memory(32 * grid.channels * image.size, f"A spectrum of shape {image.shape}")
+            total = np.zeros((grid.channels, grid.channels, grid.size), complex)
+        if image.shape != grid.shape:
+            raise ValueError(f"images must have one shape, got {grid.shape} and {image.shape}.")
+        floor = max(floor, bases.round_off(total.dtype) * top)
+        levels.append(_add_periodogram(total, _waves(grid, image, periodic_component), floor))
+    if not levels:
+        raise ValueError("images is empty. Pass at least one image.")
+    centred = np.array(levels) - np.mean(levels, axis=0)
+    centred *= np.abs(centred) > floor * math.sqrt(grid.pixels)
+    total[..., 0] = centred.T @ centred
+    if smoothing:
+        total = _smoothed(grid, total, smoothing)
+    mean = np.mean(levels, axis=0) / math.sqrt(grid.pixels)
+    form = from_matrices(grid, total, mean, "images", 1 / len(levels), computed=smoothing > 0)
+    return form.astype(dtype)
+
+
+def _add_periodogram(total: NDArray, waves: NDArray, floor: float) -> NDArray:
+    """Add x xᴴ at each frequency, without the entries of x under `floor`. Returns x at f = 0."""
+    level = waves[:, 0].real.copy()
+    parts = blocks(waves.shape[1], 8192)
+    each(lambda part: _add_outer(total, waves, part.start, part.stop, floor**2), parts)
+    return level
+
+
+@kernel
+def _add_outer(total: NDArray, waves: NDArray, start: int, stop: int, floor: float) -> None:
+    for i, j in np.ndindex(total.shape[:2]):
+        out, a, b = total[i, j, start:stop], waves[i, start:stop], waves[j, start:stop]
+        for f in range(len(out)):
+            least = min(a[f].real ** 2 + a[f].imag ** 2, b[f].real ** 2 + b[f].imag ** 2)
+            out[f] += a[f] * b[f].conjugate() if least > floor else 0
+
+
+def _smoothed(grid: Grid, matrices: NDArray, width: float) -> NDArray:
+    """Blur spectra by a Gaussian of `width` frequency bins, which is a window on the lags."""
+    windows = []
+    for n in grid.spatial:
+        bell = np.exp(-0.5 * (np.arange(n // 2 + 1) / width) ** 2)
+        window = fft.inverse(bell[None] + 0j, (n,))[0]
+        windows.append(window / window[0])
+    lags = fft.inverse(matrices.reshape(-1, grid.size), grid.spatial, overwrite=True)
+    return fft.forward(lags, float, windows=windows).reshape(matrices.shape)
+
+
+def _waves(grid: Grid, image: NDArray, periodic_component: bool) -> NDArray:
+    """The coefficients (C, F) of an image, or of its periodic component (Moisan 2011).
+
+    The work is in float64 even for float32, so that structural zeros can be told from round-off.
+    """
+    stack = grid.channels_first(image)
+    levels = np.array([np.median(x.flat[:: x.size // 1000 + 1].astype(float)) for x in stack])
+    waves = fft.forward(stack, float, levels)
+    waves[:, 0] += levels * math.sqrt(grid.pixels)
+    if periodic_component:
+        volumes = stack.reshape(len(stack), *[1] * (4 - stack.ndim), *grid.spatial)
+        for out, volume in zip(waves, volumes, strict=True):
+            _remove_smooth(out, volume)
+    return waves
+
+
+def _remove_smooth(waves: NDArray, volume: NDArray) -> None:
+    """Take off the smooth component, whose Laplacian is the jump across the borders."""
+    grid, jumps = Grid(volume.shape), []
+    for axis, n in enumerate(volume.shape):
+        if n == 1:
+            jumps.append(np.broadcast_to(0j, grid.half))
+            continue
+        first, last = (volume[*[slice(None)] * axis, i, None] for i in (0, -1))
+        jump = fft.forward(np.subtract(last, first, dtype=float)[None] / math.sqrt(n), float)
+        jumps.append(np.broadcast_to(jump.reshape(Grid(first.shape).half), grid.half))
+    edges = tuple(1 - np.exp(2j * np.pi * f.ravel()) for f in grid.frequencies())
+    faces, out = (jumps[0][:, 0], jumps[1][:, :, 0], jumps[2][0].copy()), waves.reshape(grid.half)
+    each(lambda slab: _add_solution(out, *faces, edges, slab.start, slab.stop), grid.slabs())
+
+
+@kernel
+def _add_solution(
+    out: NDArray, x: NDArray, y: NDArray, z: NDArray, edges: tuple, start: int, stop: int
+) -> None:
+    """Add Σ jump·edge / Σ |edge|² to out[k, i, j]. The jumps are x[k, j], y[k, i] and z[i, j]."""
+    for k in range(start, stop):
+        for i in range(out.shape[1]):
+            a, c, row = edges[0][i], edges[2][k], out[k, i]
+            for j in range(len(row)):
+                b = edges[1][j]
+                curvature = (a * a.conjugate() + c * c.conjugate() + b * b.conjugate()).real
+                row[j] += (x[k, j] * a + y[k, i] * b + z[i, j] * c) * (1 / max(curvature, 1e-300))
