@@ -1,9 +1,11 @@
 """The public calls, each with its floor.
 
 A floor counts transforms of the image, images of noise, recursions of 1000 steps on the prior's
-support and, for a call that needs none of those, copies of the image.
+support, and 3×3 eigendecompositions or real powers at every frequency. A call that needs none of
+those is set against copies of the image.
 """
 
+import copy
 import os
 import subprocess
 import sys
@@ -65,6 +67,7 @@ def calls(i):
 def _models(i, x, channels):
     make, axis = sd.Gaussian, i.axis
     matrices = 6 if axis else 1  # a full spectrum, in images
+    eigen = {"eigen": 1} if axis else {}
 
     def from_autocovariance():
         lags = np.fft.ifftn(i.prior.spectrum, axes=range(i.psf.ndim)).real.copy()
@@ -72,13 +75,21 @@ def _models(i, x, channels):
 
     yield "from_texture", lambda: partial(make.from_texture, x, axis), {"fft": 1}
     smoothed = partial(make.from_texture, x, axis, smoothing=4)
-    yield "from_texture, smoothed", lambda: smoothed, {"fft": 1 + 2 * channels}
-    yield "from_examples, 4", lambda: partial(make.from_examples, i.examples, axis), {"fft": 4}
-    yield "from_autocovariance", from_autocovariance, {"fft": channels}
-    yield "Gaussian", lambda: partial(make, i.prior.spectrum, channel_axis=axis), {"copy": matrices}
+    yield "from_texture, smoothed", lambda: smoothed, {"fft": 2 + channels, **eigen}
+    yield (
+        "from_examples, 4",
+        lambda: partial(make.from_examples, i.examples, axis),
+        {"fft": 4, **eigen},
+    )
+    yield "from_autocovariance", from_autocovariance, {"fft": channels, **eigen}
+    yield (
+        "Gaussian",
+        lambda: partial(make, i.prior.spectrum, channel_axis=axis),
+        {"copy": matrices, **eigen},
+    )
     if not axis:
-        yield "power_law", lambda: partial(make.power_law, x.shape), {"copy": 1}
-        yield "matern", lambda: partial(make.matern, x.shape, 10), {"copy": 1}
+        yield "power_law", lambda: partial(make.power_law, x.shape, 2.5), {"power": 1}
+        yield "matern", lambda: partial(make.matern, x.shape, 10), {"power": 1}
     yield "spectrum", lambda: partial(getattr, i.prior, "spectrum"), {"copy": matrices}
     yield "sample", lambda: i.prior.sample, {"fft": 1, "noise": 1 / channels}
     yield "covariance", lambda: partial(i.prior.covariance, x), {"fft": 2}
@@ -92,26 +103,30 @@ def _models(i, x, channels):
     yield "transfer", lambda: partial(getattr, i.problem, "transfer"), {"copy": 2 / channels}
     yield "blur", lambda: partial(i.problem.blur, x), {"fft": 2}
     yield "observe", lambda: partial(i.problem.observe, x), {"fft": 2, "noise": 1}
-    yield "posterior, mean, std", lambda: partial(_moments, i.problem.posterior, x), {"fft": 2}
+    yield "posterior().mean", lambda: partial(_mean, i.problem.posterior, x), {"fft": 2}
+    yield "std", lambda: partial(_std, i.prior), {"copy": 1}
     ranges = {"source": (0, 1), "target": (-1, 1)}
     yield "convert", lambda: partial(sd.convert, i.problem, x, **ranges), {"copy": 1.5}
     yield (
         "wasserstein, two priors",
         lambda: partial(sd.wasserstein, i.prior, make.from_texture(i.blurred, axis)),
-        {"copy": 3},
+        eigen or {"copy": 3},
     )
 
 
-def _moments(law, v):
-    gaussian = law(v)
-    return gaussian.mean, gaussian.std
+def _mean(law, v):
+    return law(v).mean
+
+
+def _std(gaussian):
+    return copy.copy(gaussian).std  # a copy forgets what was computed
 
 
 def _samplers(i, x, channels):
     sampler = sd.PiGDM()
     short = sd.PiGDM(weight=0.1, schedule=sd.Schedule.linear().respace(RUN_STEPS))
     yield "solve", lambda: partial(sampler.solve, i.problem), {"recursion": 1}
-    yield "Solution.law, mean, std", lambda: partial(_moments, i.solution.law, x), {"fft": 2}
+    yield "Solution.law().mean", lambda: partial(_mean, i.solution.law, x), {"fft": 2}
     yield "law", lambda: partial(sampler.law, i.problem, x), {"fft": 1, "recursion": 1}
     yield "law.sample", lambda: i.solution.law(x).sample, {"fft": 1, "noise": 1}
     yield (

@@ -14,7 +14,7 @@ import numpy as np
 import spectral_diff as sd
 from bench.calls import Inputs, calls
 from bench.common import duration, race, seconds, table
-from spectral_diff.engine import fft, noise, pool
+from spectral_diff.engine import fft, jacobi, noise, pool
 
 SIZES = {
     "64²": (64, 64),
@@ -33,19 +33,28 @@ def units(x, axis):
     chain = sd.PiGDM().chain(sd.Problem(sd.Gaussian([1.0]), [1], 0.1))
     lam, flat = np.full(2048, 0.1), stack.reshape(-1)
 
-    def copy():
-        out = np.empty_like(flat)
-        pool.each(lambda part: np.copyto(out[part], flat[part]), pool.blocks(len(flat), 1 << 18))
+    sources, matrices = np.abs(spectra[0]), np.random.default_rng(0).normal(size=(3, 3, 4096, 2))
+    matrices = matrices.view(complex)[..., 0]
 
-    forward, inverse, drawn, recursion, copied = race(
-        lambda: fft.forward(stack, float),
-        lambda: fft.inverse(spectra, shape, overwrite=True),
-        lambda: noise.white(noise.Streams(0), 0, stack.shape),
-        lambda: pool.each(lambda _: chain.step.recursion(lam, lam, 0.01, chain.table), range(64)),
-        copy,
-    )
-    recursion *= spectra.shape[1] / (64 * len(lam))
-    return {"fft": (forward + inverse) / 2, "noise": drawn, "recursion": recursion, "copy": copied}
+    def mapped(function, values):
+        out = np.empty_like(values)
+        pool.each(lambda part: function(values[part], out[part]), pool.blocks(len(values), 1 << 18))
+
+    jobs = {
+        "forward": lambda: fft.forward(stack, float),
+        "inverse": lambda: fft.inverse(spectra, shape, overwrite=True),
+        "noise": lambda: noise.white(noise.Streams(0), 0, stack.shape),
+        "recursion": lambda: pool.each(
+            lambda _: chain.step.recursion(lam, lam, 0.01, chain.table), range(64)
+        ),
+        "eigen": lambda: pool.each(lambda _: jacobi.eigh(matrices), range(64)),
+        "power": lambda: mapped(lambda x, out: np.power(x, 1.3, out), sources),
+        "copy": lambda: mapped(lambda x, out: np.copyto(out, x), flat),
+    }
+    times = dict(zip(jobs, race(*jobs.values()), strict=True))
+    times["recursion"] *= spectra.shape[1] / (64 * len(lam))
+    times["eigen"] *= spectra.shape[1] / (64 * matrices.shape[-1])
+    return times | {"fft": (times["forward"] + times["inverse"]) / 2}
 
 
 def one_size(size, only=()):

@@ -68,6 +68,7 @@ def test_kernels_compile_to_ptx(problem, template, monkeypatch):
         chain = sampler.chain(problem)
         table = numba.typeof(driver.records(chain.step, chain.table))
         array = numba.typeof(np.empty((2, 2)))
-        signature = numba.void(array, numba.float64, table, array)
+        sums = [numba.typeof(np.empty((2, 2, 2)))] * (template is driver._track)
+        signature = numba.void(array, numba.float64, table, array, *sums)
         ptx, _ = cuda.compile_ptx(driver.source(template, chain.step), signature, cc=(9, 0))
         assert "div.rn.f64" in ptx

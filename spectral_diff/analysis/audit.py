@@ -13,6 +13,7 @@ from spectral_diff.analysis.estimate import Estimate
 from spectral_diff.analysis.moments import Moments
 from spectral_diff.analysis.table import Table
 from spectral_diff.engine.arrays import magnitude
+from spectral_diff.engine.jit import kernel
 from spectral_diff.engine.pool import summed
 from spectral_diff.model import checks
 from spectral_diff.model.checks import ArrayIn
@@ -163,31 +164,43 @@ def _totals(law: Fourier, moments: Moments) -> tuple[dict, float]:
     """The sums over all modes, and the energy that exact samples may have outside the bands."""
     grid, energy = law.grid, law.energy()
     radius, real, eps = grid.radius(), grid.real_indices(), _round_off(law, energy, moments.single)
+    floor = _floor(law, energy, eps)
 
     def work(part: Part) -> dict:
         (shift, s2), lam, weight = moments.at(part), law.lam[part], grid.weights(part[1])
-        seen = lam > _floor(law, energy, eps)
-        band = _BAND_OF_RING[(64 * radius[part[1]]).astype(int)]
-        whitening = np.where(seen, weight / lam, 0)
-        terms = weight * seen, whitening * shift, whitening * s2
-        hidden = weight * ~seen
-        sums = {
-            "bands": np.array([np.bincount(band, x, len(_EDGES)) for x in terms]),
-            "outside": (hidden * (shift + s2 * (1 - 1 / moments.count))).sum(),
-            "hidden": (hidden * lam).sum(),
-        }
+        bands = _by_band(shift, s2, lam, weight, radius[part[1]], floor)
         here = real[(real >= part[1].start) & (real < part[1].stop)] - part[1].start
-        sums["real"] = Estimate.sums(shift[here], s2[here], lam[here], weight[here])
+        single = Estimate.sums(shift[here], s2[here], lam[here], weight[here])
         weight[here] = 0
-        return sums | {"complex": Estimate.sums(shift, s2, lam, weight)}
+        return {"bands": bands, "real": single, "complex": Estimate.sums(shift, s2, lam, weight)}
 
     total = summed(work, grid.parts())
-    if total["hidden"] and not total["bands"][0].any():
+    hidden, shifts, spreads = total["bands"][:, -1]
+    total["bands"] = total["bands"][:, :-1]
+    total["outside"] = shifts + spreads * (1 - 1 / moments.count)
+    if hidden and not total["bands"][0].any():
         raise ValueError(
             "The reference's spread is lost in the round-off of these samples. "
             "Draw them in float64, or raise sigma."
         )
-    return total, 30 * total["hidden"] + (32 * eps) ** 2 * energy
+    return total, 30 * hidden + (32 * eps) ** 2 * energy
+
+
+@kernel
+def _by_band(
+    shift: NDArray, s2: NDArray, lam: NDArray, weight: NDArray, radius: NDArray, floor: float
+) -> NDArray:
+    """Each band's sums of (λ, shift, s2)/λ, and last the sums of those three where λ ≤ floor."""
+    sums = np.zeros((3, len(_EDGES)))
+    for i in range(len(lam)):
+        if lam[i] > floor:
+            band, size, scale = _BAND_OF_RING[int(64 * radius[i])], weight[i], weight[i] / lam[i]
+        else:
+            band, size, scale = len(_EDGES) - 1, weight[i] * lam[i], weight[i]
+        sums[0, band] += size
+        sums[1, band] += scale * shift[i]
+        sums[2, band] += scale * s2[i]
+    return sums
 
 
 def _floor(law: Fourier, energy: float, eps: float) -> float:

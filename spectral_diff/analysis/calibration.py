@@ -1,12 +1,13 @@
 """Whether a sampler's spread is honest about its error."""
 
 import math
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from spectral_diff.engine.pool import blocks, each
-from spectral_diff.model.fourier import Fourier
 from spectral_diff.model.grid import Part
 from spectral_diff.model.modes import Modes, Response
 from spectral_diff.model.problem import Problem
@@ -18,49 +19,49 @@ class Calibration:
     """Gathers, block by block, the law's variance and the law of its mean minus the truth."""
 
     def __init__(self, problem: Problem, v: NDArray | None) -> None:
-        form = problem.prior.fourier
-        shift = np.empty(form.mu.shape if v is None else v.shape, complex)
-        self.error = Fourier(form.grid, form.basis, np.empty(form.lam.shape), shift)
-        self.law = Fourier(form.grid, form.basis, np.empty(form.lam.shape), shift)
-        self.peak = problem.data_range
+        self.form, self.peak = problem.prior.fourier, problem.data_range
+        self.shift = np.empty(self.form.mu.shape if v is None else v.shape, complex)
 
     def add(
         self, part: Part, modes: Modes, output: Response, v: NDArray | None, bias2: NDArray
-    ) -> NDArray:
-        """Record a block, and return its share of KL and of the squared error of the mean."""
+    ) -> dict[str, Any]:
+        """Record a block's shift, and return its share of the sums that `figures` takes."""
         posterior = modes.posterior()
         gap, truth = output.minus(posterior), posterior.variance
-        self.law.lam[part] = output.variance
-        self.error.lam[part] = truth + modes.scatter(gap) if v is None else truth
-        self.error.mu[part] = modes.offset(gap) if v is None else gap.mean(modes.h, modes.mu, v)
+        self.shift[part] = modes.offset(gap) if v is None else gap.mean(modes.h, modes.mu, v)
+        error = truth + modes.scatter(gap) if v is None else truth
+        sums = {
+            "variances": self.form.per_pixel(part, np.array([output.variance, error])),
+            "squared_error": ((bias2 + truth) * modes.weight).sum(),
+        }
+        if not modes.lam.any():
+            return sums | {"kl": 0.0}
         ratio = truth / output.variance
         kl = np.fmin((ratio - 1 - np.log(ratio) + bias2 / output.variance) / 2, np.inf)
-        return np.array([modes.total(kl)[0], modes.total(bias2 + truth).sum()])
+        return sums | {"kl": modes.total(kl)[0]}
 
-    def figures(self, kl: float, squared_error: float) -> dict[str, float]:
+    def figures(self, sums: dict[str, Any]) -> dict[str, float]:
         with np.errstate(all="ignore"):
-            variance = self.law.variance()
-            mse = np.float64(squared_error) / math.prod(self.law.grid.shape)
-            psnr = 10 * np.log10(self.peak**2 / np.array([mse + variance.mean(), mse]))
-            coverage = self._coverage(np.sqrt(variance))
+            mse = np.float64(sums["squared_error"]) / math.prod(self.form.grid.shape)
+            psnr = 10 * np.log10(self.peak**2 / np.array([mse + sums["variances"][0].mean(), mse]))
+            coverage = self._coverage(*np.sqrt(sums["variances"]))
         sample, mean = np.fmax(psnr, -np.inf).tolist()
-        return {"kl": float(kl), "psnr": sample, "psnr_mean": mean, "coverage": coverage}
+        return {"kl": float(sums["kl"]), "psnr": sample, "psnr_mean": mean, "coverage": coverage}
 
-    def _coverage(self, std: NDArray) -> float:
+    def _coverage(self, std: NDArray, spread: NDArray) -> float:
         """The mean over pixels of the chance that |law's mean − truth| ≤ 1.96 std."""
         from scipy.special import ndtr
 
-        grid = self.law.grid
-        spread = np.maximum(np.sqrt(self.error.variance()), 1e-300)
-        shifts = grid.channels_first(self.error.mean())
-        if self.error.mu.shape[1] == 1:
-            shifts = np.array([plane.flat[0] for plane in shifts])
-        shifts = shifts.reshape(grid.channels, -1)
+        grid = self.form.grid
+        if self.shift.shape[1] == 1:
+            shifts = replace(self.form, mu=self.shift).level()
+        else:
+            shifts = grid.channels_first(self.form.synthesise(self.shift))
+        rows: NDArray = shifts.reshape(grid.channels, -1)
 
         def work(part: Part) -> float:
-            reach, scale = _Z95 * std[part[0]], spread[part[0]]
-            inside = ndtr((reach - shifts[part]) / scale) - ndtr((-reach - shifts[part]) / scale)
-            return inside.sum()
+            reach, scale = _Z95 * std[part[0]], max(spread[part[0]], 1e-300)
+            return (ndtr((reach - rows[part]) / scale) - ndtr((-reach - rows[part]) / scale)).sum()
 
-        parts = [(c, block) for c in range(grid.channels) for block in blocks(shifts.shape[1])]
-        return float(np.fmax(sum(each(work, parts)) / shifts.size, 0))  # NaN comes from overflow
+        parts = [(c, block) for c in range(grid.channels) for block in blocks(rows.shape[1])]
+        return float(np.fmax(sum(each(work, parts)) / rows.size, 0))  # NaN comes from overflow

@@ -97,7 +97,7 @@ def compare(
     """
     listed, context = affine_list(samplers), describe(problem, v)
     form = problem.prior.fourier
-    kept = 5 * calibration + maps * (2 + 4 * len(listed) / form.grid.channels)
+    kept = 3 * calibration + maps * (2 + 4 * len(listed) / form.grid.channels)
     require_memory(8 * form.lam.size * kept, f"A report with these options on {form.grid.shape}")
     modes = None if v is None else problem.analyse(v)
     rows = [_measure(problem, x, modes, curves, maps, calibration, device) for x in listed]
@@ -146,22 +146,21 @@ def _measure(
 
     def work(part: Part) -> dict[str, Any]:
         modes, seen = problem.modes(part), None if v is None else v[part]
-        output = chain.output(modes)
+        jump, along = squared_curves(chain, modes, seen) if curves else (None, 0)
+        output = chain.output(modes, jump)
         bias, spread = modes.distance(output, modes.posterior(), seen)
         sums: dict[str, Any] = {"bias": modes.total(bias), "spread": modes.total(spread)}
         sums["diverged"] = chain.diverged(modes, output)
         if squares is not None:
             squares[:, *part] = bias, spread
         if calibrator:
-            sums["calibration"] = calibrator.add(part, modes, output, seen, bias)
-        if curves:
-            sums["curves"] = squared_curves(chain, modes, seen)
-        return sums
+            sums |= calibrator.add(part, modes, output, seen, bias)
+        return sums | {"curves": along}
 
-    total = summed(work, chain.parts(grid), sampler.name)
+    total = summed(work, chain.parts(problem), sampler.name)
     bias, spread = total["bias"].tolist(), total["spread"].tolist()
     w2, w2_support = math.sqrt(sum(bias + spread)), math.sqrt(bias[0] + spread[0])
-    extras: dict[str, Any] = calibrator.figures(*total["calibration"]) if calibrator else {}
+    extras: dict[str, Any] = calibrator.figures(total) if calibrator else {}
     if curves:
         extras["curve_support"] = np.sqrt(total["curves"][0])
         extras["curve"] = np.hypot(*np.sqrt(total["curves"]))

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from spectral_diff.engine.jit import kernel
+
 _Z99 = 2.5758293035489
 
 
@@ -21,10 +23,7 @@ class Estimate:
     @staticmethod
     def sums(shift: NDArray, s2: NDArray, target: NDArray, weight: NDArray) -> NDArray:
         """What `of` needs from modes with this |mean error|², sample variance and true variance."""
-        mixed, first, second = np.sqrt(s2 * target), weight * s2, weight * target
-        pairs = [(weight, x) for x in (shift, s2, mixed, target)]
-        pairs += [(first, x) for x in (shift, s2, mixed, target)] + [(second, target)]
-        return np.array([np.einsum("i,i", a, b) for a, b in pairs])
+        return np.array(_sums(shift, s2, target, weight))
 
     @classmethod
     def of(cls, n: int, real: NDArray, complex_: NDArray) -> "Estimate":
@@ -70,6 +69,18 @@ class Estimate:
         room = gap * tolerance**2 / (2 * _Z99)
         factor = (self.slow + math.sqrt(self.slow**2 + 4 * self.fast * room**2)) / (2 * room**2)
         return max(math.ceil(self.count * factor), self.count + 1)
+
+
+@kernel
+def _sums(shift: NDArray, s2: NDArray, target: NDArray, weight: NDArray) -> tuple:
+    a = b = c = d = e = f = g = h = k = 0.0
+    for i in range(len(shift)):
+        w, x, s, t = weight[i], shift[i], s2[i], target[i]
+        mixed = math.sqrt(s * t)
+        a, b, c, d = a + w * x, b + w * s, c + w * mixed, d + w * t
+        e, f, g, h = e + w * s * x, f + w * s * s, g + w * s * mixed, h + w * s * t
+        k += w * t * t
+    return a, b, c, d, e, f, g, h, k
 
 
 def _chi_mean(k: int) -> float:

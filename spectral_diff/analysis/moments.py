@@ -7,21 +7,22 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from spectral_diff.engine.arrays import power
+from spectral_diff.engine.basis import rotate_block
+from spectral_diff.engine.jit import kernel
 from spectral_diff.engine.memory import require_memory
-from spectral_diff.engine.moments import accumulate
-from spectral_diff.engine.pool import blocks
+from spectral_diff.engine.pool import BLOCK, blocks, each
 from spectral_diff.engine.progress import progress
 from spectral_diff.model import checks
 from spectral_diff.model.fourier import Fourier
 from spectral_diff.model.grid import Part
-from spectral_diff.model.modes import power
 
 _BATCH = 1 << 20  # values transformed at once
 
 
 @dataclass(frozen=True)
 class Moments:
-    """Sums (C, F) over `count` samples of their gap to the reference mean, and of its square.
+    """Sums (C, F) over `count` samples of their gap to the reference mean, and of its |·|².
 
     `single` says whether the values were float32, whatever type they came in.
     """
@@ -33,22 +34,22 @@ class Moments:
 
     def at(self, part: Part) -> tuple[NDArray, NDArray]:
         """|sample mean − reference mean|², and the unbiased variance, which is 0 for one sample."""
-        shift, squares = power(self.first[part]) / self.count**2, self.second[part]
-        within = np.maximum(squares.real + squares.imag - self.count * shift, 0)
-        return shift, within / max(self.count - 1, 1)
+        shift = power(self.first[part]) * self.count**-2
+        within = np.maximum(self.second[part] - self.count * shift, 0)
+        return shift, within * (1 / max(self.count - 1, 1))
 
     @classmethod
     def of(cls, samples: Iterable[checks.ArrayIn], law: Fourier) -> "Moments":
         require_memory(100 * law.lam.size, f"An audit of shape {law.grid.shape}")
-        first, second = np.zeros((2, *law.lam.shape), complex)
+        first, second = np.zeros(law.lam.shape, complex), np.zeros(law.lam.shape)
         count, single = 0, False
         with progress("Audit", len(samples) if hasattr(samples, "shape") else None) as report:  # type: ignore[arg-type]
             for batch in _batches(samples, law.grid.shape):
-                modes = law.analyse(batch)
-                if not np.isfinite(modes[..., 0]).all():  # any NaN reaches frequency zero
+                waves = law.grid.forward(batch)
+                if not np.isfinite(waves[..., 0]).all():  # any NaN reaches frequency zero
                     checks.array(batch, "samples")
                     raise ValueError("samples are so large that they overflow. The chain diverged.")
-                accumulate(modes, law.mu, first, second)
+                _accumulate(waves, law, first, second)
                 if not count:
                     head = batch[0].flat[:: max(1, batch[0].size // 4096)]
                     with np.errstate(over="ignore"):
@@ -57,6 +58,27 @@ class Moments:
         if not count:
             raise ValueError("samples is empty. Pass at least one image.")
         return cls(count, first, second, single)
+
+
+def _accumulate(waves: NDArray, law: Fourier, first: NDArray, second: NDArray) -> None:
+    def work(block: slice) -> None:
+        rotate_block(law.basis, waves, block)
+        _add(waves, law.mu, first, second, block.start, block.stop)
+
+    each(work, blocks(law.grid.size, BLOCK // 4))
+
+
+@kernel
+def _add(
+    batch: NDArray, centre: NDArray, first: NDArray, second: NDArray, lo: int, hi: int
+) -> None:
+    for c, item in np.ndindex(len(centre), len(batch)):
+        values, centres = batch[item, c, lo:hi], centre[c, lo:hi]
+        firsts, seconds = first[c, lo:hi], second[c, lo:hi]
+        for i in range(len(values)):
+            gap = values[i] - centres[i]
+            firsts[i] += gap
+            seconds[i] += gap.real**2 + gap.imag**2
 
 
 def _batches(samples: Iterable[checks.ArrayIn], shape: tuple[int, ...]) -> Iterator[NDArray]:

@@ -67,7 +67,7 @@ def _stiffest(problem: Problem) -> NDArray:
 
 def _missed(sampler: Affine, problem: Problem) -> NDArray:
     chain = sampler.chain(problem)
-    parts = chain.parts(problem.prior.fourier.grid)
+    parts = chain.parts(problem)
     return worst(problem, parts, lambda modes: _errors(chain, modes)[0])[1]
 
 
@@ -89,7 +89,7 @@ def _whole(sampler: Affine, problem: Problem, device: str) -> dict:
     def work(part: Part) -> dict:
         return _sums(chain, problem, problem.modes(part))
 
-    return summed(work, chain.parts(problem.prior.fourier.grid), sampler.name)
+    return summed(work, chain.parts(problem), sampler.name)
 
 
 def _sketched(sketches: list[tuple[Problem, Modes]], tick: Callable, sampler: Affine) -> float:

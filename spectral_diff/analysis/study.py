@@ -63,12 +63,12 @@ def _causes(problem: Problem, sampler: Affine, v: NDArray | None, support: bool)
     def work(part: Part) -> dict:
         modes, seen = problem.modes(part), None if v is None else v[part]
         jump, truth, best = own.jump(modes), modes.posterior(), yardstick.output(modes)
-        law, exact = (x.carry(modes, x.start(modes), jump, slice(None)) for x in (own, started))
+        law, exact = (x.output(modes, jump) for x in (own, started))
         pairs = (law, truth), (law, exact), (exact, best), (best, truth)
         squares = np.array([modes.total(np.add(*modes.distance(*x, seen))) for x in pairs])
         return {"squares": squares, "diverged": own.diverged(modes, law)}
 
-    total = summed(work, own.parts(problem.prior.fourier.grid), sampler.name)
+    total = summed(work, own.parts(problem), sampler.name)
     parts = np.sqrt(total["squares"])
     w2, start, guidance, step_size = (parts[:, 0] if support else np.hypot(*parts.T)).tolist()
     abar = float(sampler.schedule.abar[-1])

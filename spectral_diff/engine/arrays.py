@@ -1,11 +1,25 @@
-"""Arithmetic on whole arrays, shared out on the pool."""
+"""Arithmetic on large arrays: in one pass, and shared out on the pool."""
 
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from spectral_diff.engine.jit import kernel
 from spectral_diff.engine.pool import BLOCK, blocks, each
+
+
+def power(z: NDArray) -> NDArray:
+    """|z|², for complex z, on this thread."""
+    out = np.empty(z.shape, z.real.dtype)
+    _power(np.ravel(z), out.reshape(-1))
+    return out
+
+
+@kernel
+def _power(z: NDArray, out: NDArray) -> None:
+    for i in range(len(z)):
+        out[i] = z[i].real * z[i].real + z[i].imag * z[i].imag
 
 
 def slabs(values: NDArray, axis: int = 0) -> list[slice]:

@@ -9,7 +9,7 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from spectral_diff.engine.arrays import scaled
+from spectral_diff.engine.arrays import power, scaled
 from spectral_diff.engine.jacobi import eigh
 from spectral_diff.engine.jit import kernel
 from spectral_diff.engine.pool import BLOCK, blocks, each
@@ -68,21 +68,28 @@ def rotate(basis: Basis, x: NDArray, *, back: bool = False) -> NDArray:
     return x
 
 
-def rotated(basis: Basis, x: NDArray, *, back: bool = False) -> NDArray:
-    """As `rotate`, on a copy."""
-    return rotate(basis, scaled(x), back=back)
+def unrotated(basis: Basis, x: NDArray) -> NDArray:
+    """A copy of x (C, K), turned back out of the basis."""
+    out = np.empty(x.shape, x.dtype)
+
+    def work(block: slice) -> None:
+        out[:, block] = x[:, block]
+        rotate_block(basis, out, block, back=True)
+
+    each(work, blocks(x.shape[1], BLOCK // 2))
+    return out
 
 
-def diagonal(basis: Basis, values: NDArray, block: slice) -> NDArray:
-    """The diagonals (C, n) of the matrices that have this basis and these eigenvalues (C, F)."""
-    values = values[:, block]
+def shares(basis: Basis, channels: int, j: int, block: slice, values: NDArray) -> NDArray:
+    """How the sums of `values` (..., n), along the j-th vector, fall to each channel: (..., C)."""
     if basis is None:
-        return values
-    power = basis[..., block].real ** 2 + basis[..., block].imag ** 2
+        return values.sum(axis=-1)[..., None] * np.eye(channels)[j]
     if basis.ndim == 3:
-        return (power * values).sum(axis=1)
-    shares = power * values
-    return (1 - power) ** 2 * values + power * (shares.sum(axis=0) - shares)
+        return np.stack([(power(x) * values).sum(axis=-1) for x in basis[:, j, block]], axis=-1)
+    sizes = [power(x) for x in basis[:, block]]
+    along, sizes[j] = values * sizes[j], (1 - sizes[j]) ** 2
+    terms = (np.einsum("...i,i", values if c == j else along, x) for c, x in enumerate(sizes))
+    return np.stack(list(terms), axis=-1)
 
 
 def vector(basis: Basis, channels: int, j: int, block: slice) -> NDArray:
@@ -126,20 +133,25 @@ def adjoint(matrices: NDArray) -> NDArray:
 
 
 @kernel
-def _align(x: NDArray, power: NDArray, start: int, stop: int, floor: float) -> None:
-    for f in range(start, stop):
-        total = 0.0
+def _align(x: NDArray, norms: NDArray, start: int, stop: int, floor: float) -> None:
+    """Replace each vector x[:, f] by the reflection that takes the first axis to its direction."""
+    scale = np.empty(_RUN)
+    for first in range(start, stop, _RUN):
+        run = slice(first, min(first + _RUN, stop))
+        total, head = norms[run], x[0, run]
         for c in range(len(x)):
-            total += np.float64(x[c, f].real) ** 2 + np.float64(x[c, f].imag) ** 2
-        scale = 0.0
-        if total > floor:
-            power[f] = total
-            head = complex(x[0, f])
-            norm, size = np.sqrt(total), np.sqrt(head.real**2 + head.imag**2)
-            x[0, f] = head * (1 + norm / size) if size > 1e-100 * norm else norm
-            scale = 1 / np.sqrt(norm * (norm + size))
+            values = x[c, run]
+            for i in range(len(values)):
+                total[i] += values[i].real ** 2 + values[i].imag ** 2
+        for i in range(len(head)):
+            norm, size = np.sqrt(total[i]), np.sqrt(head[i].real ** 2 + head[i].imag ** 2)
+            head[i] = head[i] * (1 + norm / size) if size > 1e-100 * norm else norm + 0j
+            scale[i] = 1 / np.sqrt(norm * (norm + size)) if total[i] > floor else 0.0
+            total[i] *= total[i] > floor
         for c in range(len(x)):
-            x[c, f] *= scale
+            values = x[c, run]
+            for i in range(len(values)):
+                values[i] = complex(scale[i] * values[i].real, scale[i] * values[i].imag)
 
 
 def rank_one(x: NDArray, floor: float) -> tuple[NDArray, Basis]:
@@ -150,8 +162,8 @@ def rank_one(x: NDArray, floor: float) -> tuple[NDArray, Basis]:
     values = np.zeros(x.shape, x.real.dtype)
 
     def grey(part: slice) -> None:
-        power = x[0, part].real ** 2 + x[0, part].imag ** 2
-        np.multiply(power, power > floor, out=values[0, part])
+        values[0, part] = squares = power(x[0, part])
+        values[0, part][squares <= floor] = 0
 
     def colour(part: slice) -> None:
         _align(x, values[0], part.start, part.stop, floor)

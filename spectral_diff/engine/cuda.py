@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from spectral_diff.engine.capture import freeze
 from spectral_diff.engine.jit import clone
-from spectral_diff.engine.loops import compose, follow, squared_gap
+from spectral_diff.engine.loops import compose, squared_gap
 from spectral_diff.engine.rules import Program
 
 rule: Any = None  # filled in for each copy, as in `loops`
@@ -40,16 +40,19 @@ def _recursion(data: NDArray, sigma2: float, table: NDArray, out: NDArray) -> No
         out[0, i], out[1, i], out[2, i] = P, G, V
 
 
-def _track(data: NDArray, sigma2: float, table: NDArray, out: NDArray) -> None:
+def _track(data: NDArray, sigma2: float, table: NDArray, out: NDArray, sums: NDArray) -> None:
     i = cuda.grid(1)
     if i < data.shape[1]:
-        lam, g, M, N, V = data[0, i], data[1, i], data[2, i], data[3, i], data[4, i]
-        r, m, p, weight = data[5, i], data[6, i], data[7, i], data[8, i]
+        lam, g, weight, P, G, V = data[0, i], data[1, i], data[8, i], 1.0, 0.0, 0.0
+        mode = data[2, i], data[3, i], data[4, i], data[5, i], data[6, i], data[7, i]
+        t, side, lane = table[0], 0 if lam > 0 else 1, i % sums.shape[2]
+        cuda.atomic.add(sums, (0, side, lane), weight * squared_gap(P, G, V, mode, t.abar, t.u))
         for n in range(len(table)):
-            M, N, V = follow(M, N, V, r, rule(lam, g, sigma2, table[n]))
-            cuda.atomic.add(
-                out, (n, i % out.shape[1]), weight * squared_gap(M, N, V, m, p, table[n])
-            )
+            t = table[n]
+            P, G, V = compose(P, G, V, rule(lam, g, sigma2, t))
+            gap = squared_gap(P, G, V, mode, t.abar_prev, t.u_prev)
+            cuda.atomic.add(sums, (n + 1, side, lane), weight * gap)
+        out[0, i], out[1, i], out[2, i] = P, G, V
 
 
 @functools.lru_cache(maxsize=64)
@@ -78,45 +81,33 @@ def _staging(size: int) -> NDArray:
 
 
 def _launch(
-    template: Any,
-    program: Program,
-    rows: list,
-    sigma2: float,
-    table: NDArray,
-    shape: tuple[int, int],
+    template: Any, program: Program, rows: list, sigma2: float, table: NDArray, *sums: NDArray
 ) -> NDArray:
-    """Run a kernel on the stacked `rows`, and return its output, which has this shape."""
+    """Run a kernel on the stacked `rows`, and return (P, G, V). It adds to any `sums`."""
     count = len(rows[0])
-    host = _staging(len(rows) * count + shape[0] * shape[1])
-    data, result = (
-        host[: len(rows) * count].reshape(-1, count),
-        host[len(rows) * count :].reshape(shape),
+    host, stream = _staging((len(rows) + 3) * count).reshape(-1, count), _local.stream
+    np.stack(rows, out=host[3:])
+    data, steps, *totals = (
+        cuda.to_device(x, stream) for x in (host[3:], records(program, table), *sums)
     )
-    np.stack(rows, out=data)
-    stream = _local.stream
-    if template is _track:
-        result[:] = 0
-        out = cuda.to_device(result, stream)
-    else:
-        out = cuda.device_array(shape, stream=stream)
-    inputs = cuda.to_device(data, stream), sigma2, cuda.to_device(records(program, table), stream)
+    out = cuda.device_array((3, count), stream=stream)
     blocks = max(-(-count // _THREADS), _FEWEST_BLOCKS)
-    _kernel(template, program)[blocks, _THREADS, stream](*inputs, out)
-    out.copy_to_host(result, stream)
+    _kernel(template, program)[blocks, _THREADS, stream](data, sigma2, steps, out, *totals)
+    for result, target in zip((out, *totals), (host[:3], *sums), strict=True):
+        result.copy_to_host(target, stream)
     stream.synchronize()
-    return result.copy()
+    return host[:3].copy()
 
 
 def recursion(program: Program, lam: NDArray, g: NDArray, sigma2: float, table: NDArray) -> NDArray:
     """As `Program.recursion`."""
-    return _launch(_recursion, program, [lam, g], sigma2, table, (3, len(lam)))
+    return _launch(_recursion, program, [lam, g], sigma2, table)
 
 
 def track(
     program: Program, lam: NDArray, g: NDArray, sigma2: float, table: NDArray, state: NDArray
-) -> NDArray:
+) -> tuple[NDArray, NDArray]:
     """As `Program.track`. Each step has several sums, so that threads seldom wait for one."""
-    lanes = min(max(2**19 // len(table), 32), 1024)
-    return _launch(_track, program, [lam, g, *state], sigma2, table, (len(table), lanes)).sum(
-        axis=1
-    )
+    lanes = min(max(2**18 // len(table), 32), 1024, len(lam))
+    sums = np.zeros((len(table) + 1, 2, lanes))
+    return _launch(_track, program, [lam, g, *state], sigma2, table, sums), sums.sum(axis=2)

@@ -40,13 +40,16 @@ def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
     Each combination of array types gets its own cache file. numba numbers the entries of a shared
     one without a lock, so two processes compiling at once could swap them.
     """
-    variants: dict[str, Any] = {}
+    variants: dict[tuple, Any] = {}
 
     def call(*arguments: Any) -> Any:
-        arrays = (a for a in arguments if isinstance(a, np.ndarray))
-        tag = "_".join(f"{a.dtype.num}x{a.flags.num & 0x403}" for a in arrays)  # layout, writable
-        if tag not in variants:
-            variants.setdefault(tag, serial(clone(function, tag, {}), on_disk=True))
-        return variants[tag](*arguments)
+        arrays = [a for a in arguments if isinstance(a, np.ndarray)]
+        key = tuple(
+            [(a.dtype.num, a.ndim, a.flags.num & 0x403) for a in arrays]
+        )  # layout, writable
+        if key not in variants:
+            copy = clone(function, "_".join("{}x{}x{}".format(*x) for x in key), {})
+            variants.setdefault(key, serial(copy, on_disk=True, fastmath={"contract"}))
+        return variants[key](*arguments)
 
     return call

@@ -29,17 +29,15 @@ def compose(P: float, G: float, V: float, step: Triple) -> Triple:
 
 
 @register_jitable(fastmath=FASTMATH, forceinline=True)
-def follow(M: float, N: float, V: float, r: float, step: Triple) -> Triple:
-    a, b, c = step
-    N, M, V = compose(N, M, V, (a, b * r, c))
-    return M, N, V
+def squared_gap(P: float, G: float, V: float, mode: tuple, abar: float, u: float) -> float:
+    """W₂² between one mode after the steps (P, G, V) and its target N(√ᾱ m, ᾱ p + 1 − ᾱ).
 
-
-@register_jitable(fastmath=FASTMATH, forceinline=True)
-def squared_gap(M: float, N: float, V: float, m: float, p: float, t: Any) -> float:
-    bias = M - math.sqrt(t.abar_prev) * m
-    spread = math.sqrt(V) - math.sqrt(t.abar_prev * p + t.u_prev)
-    return bias * bias + N * N + spread * spread
+    The mode starts with mean M along r, mean N across it, and variance S.
+    """
+    M, N, S, r, m, p = mode
+    bias = P * M + G * r - math.sqrt(abar) * m
+    spread = math.sqrt(V + P * P * S) - math.sqrt(abar * p + u)
+    return bias * bias + (P * N) ** 2 + spread * spread
 
 
 def recursion(lam: NDArray, g: NDArray, sigma2: float, table: NDArray, out: NDArray) -> None:
@@ -73,28 +71,41 @@ def advance(
 
 
 def track(
-    lam: NDArray, g: NDArray, sigma2: float, table: NDArray, state: NDArray, out: NDArray
+    lam: NDArray,
+    g: NDArray,
+    sigma2: float,
+    table: NDArray,
+    state: NDArray,
+    out: NDArray,
+    sums: NDArray,
 ) -> None:
-    """Add to out[n] the weighted squared W₂ between the chain after step n and its target.
+    """As `recursion`, adding to sums[n] the weighted W₂² after n steps: where λ > 0, and not.
 
-    The rows of `state` are M, N, V, r, m, p and the weight. The chain has mean M along r, mean N
-    across it, and variance V; the target is N(√ᾱ m, ᾱ p + 1 − ᾱ).
+    The rows of `state` are the mode that `squared_gap` takes, and the weight.
     """
-    work = np.empty((9, RUN))
-    M, N, V, r, m, p, weight = work[0], work[1], work[2], work[3], work[4], work[5], work[6]
-    lams, gs = work[7], work[8]
+    work = np.empty((12, RUN))
+    M, N, S, r, m, p, weight = work[0], work[1], work[2], work[3], work[4], work[5], work[6]
+    lams, gs, P, G, V = work[7], work[8], work[9], work[10], work[11]
     for start in range(0, len(lam), RUN):
         size = min(RUN, len(lam) - start)
+        t = Step(*to_fixed_tuple(table[0], WIDTH))
         for i in range(size):
-            lams[i], gs[i] = lam[start + i], g[start + i]
+            lams[i], gs[i], P[i], G[i], V[i] = lam[start + i], g[start + i], 1.0, 0.0, 0.0
             for row in range(7):
                 work[row, i] = state[row, start + i]
+            gap = squared_gap(1.0, 0.0, 0.0, (M[i], N[i], S[i], r[i], m[i], p[i]), t.abar, t.u)
+            sums[0, int(lams[i] == 0)] += weight[i] * gap
         for n in range(len(table)):
-            t, total = Step(*to_fixed_tuple(table[n], WIDTH)), 0.0
+            t, on, off = Step(*to_fixed_tuple(table[n], WIDTH)), 0.0, 0.0
             for i in range(size):
-                M[i], N[i], V[i] = follow(M[i], N[i], V[i], r[i], rule(lams[i], gs[i], sigma2, t))
-                total += weight[i] * squared_gap(M[i], N[i], V[i], m[i], p[i], t)
-            out[n] += total
+                P[i], G[i], V[i] = compose(P[i], G[i], V[i], rule(lams[i], gs[i], sigma2, t))
+                mode = M[i], N[i], S[i], r[i], m[i], p[i]
+                gap = weight[i] * squared_gap(P[i], G[i], V[i], mode, t.abar_prev, t.u_prev)
+                on, off = on + (gap if lams[i] > 0 else 0.0), off + (0.0 if lams[i] > 0 else gap)
+            sums[n + 1, 0] += on
+            sums[n + 1, 1] += off
+        for i in range(size):
+            out[0, start + i], out[1, start + i], out[2, start + i] = P[i], G[i], V[i]
 
 
 def evaluate(lam: NDArray, g: NDArray, sigma2: float, table: NDArray, out: NDArray) -> None:

@@ -24,6 +24,7 @@ Function = Callable[..., Any]
 Lift = Callable[[Function], Function]  # builds one rule on another
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+HIDDEN = "solver_"  # how the fields of `t` that are not for users begin
 _KEPT_PROGRAMS = 128
 _fixed_fingerprint = functools.lru_cache(_KEPT_PROGRAMS)(fingerprint)  # for what nobody edits
 _programs: dict[str, "Program"] = {}
@@ -46,6 +47,7 @@ class Rule:
     function: Function
     role: str
     results: tuple[str, ...]
+    positive: bool = False  # whether they must be above zero, or else finite
 
     def __post_init__(self) -> None:
         need = f"{self.role} must be a plain function of (lam, g, sigma2, t)"
@@ -69,7 +71,7 @@ class Rule:
 
     def __reduce__(self) -> tuple:
         function = self.function if self.built_in else freeze(self.function, lambda copy: copy)
-        return _unpickle, (cloudpickle.dumps(function), self.role, self.results)
+        return _unpickle, (cloudpickle.dumps(function), self.role, self.results, self.positive)
 
     @property
     def built_in(self) -> bool:
@@ -94,8 +96,8 @@ class Rule:
         return program
 
 
-def _unpickle(function: bytes, role: str, results: tuple[str, ...]) -> Rule:
-    return Rule(cloudpickle.loads(function), role, results)
+def _unpickle(function: bytes, *fields: Any) -> Rule:
+    return Rule(cloudpickle.loads(function), *fields)
 
 
 class Program:
@@ -173,13 +175,31 @@ class Program:
         if call := next((x for x in useful if x.startswith(">>> ")), None):
             cause = f"numba has no {call[4:]}" + ("; index with int(...)" * ("getitem" in call))
         place = next((f" ({x.strip(' :')})" for x in lines if x.startswith("File ")), "")
-        public = ", ".join(name for name in self.fields if not name.startswith("solver_"))
+        public = ", ".join(name for name in self.fields if not name.startswith(HIDDEN))
         return (
             f"{self.rule} cannot be compiled{place}: {cause[:160]}. A rule is arithmetic "
             f"on numbers, with `math`, NumPy's scalar functions and plain helpers. t has: {public}."
         )
 
-    def call(self, lam: float, g: float, sigma2: float, row: NDArray) -> Any:
+    def trace(
+        self, lam: NDArray, g: NDArray, sigma2: float, table: NDArray, result: NDArray
+    ) -> None:
+        """Where `result` is not finite, tell a fault in the rule from an overflow."""
+        broken = np.flatnonzero(~np.isfinite(result))
+        if not len(broken):
+            return
+        for i in {broken[np.argmin(lam[broken] * g[broken])], broken[-1]}:
+            for taken, row in enumerate(table):
+                value = self._call(lam[i], g[i], sigma2, row)
+                if not (value > 0 if self.rule.positive else np.isfinite(value).all()):
+                    raise RuleError(
+                        f"{self.rule} returned {np.asarray(value)} at t = {len(table) - taken}, "
+                        f"for lam = {lam[i]:.3g} and g = {g[i]:.3g}. It must be "
+                        f"{'above zero' if self.rule.positive else 'finite'} at every frequency, "
+                        "also where lam or g is zero."
+                    )
+
+    def _call(self, lam: float, g: float, sigma2: float, row: NDArray) -> Any:
         """The rule's own value at one frequency and step, computed in Python."""
         with np.errstate(all="ignore"):
             try:
@@ -195,8 +215,8 @@ class Program:
 
     def track(
         self, lam: NDArray, g: NDArray, sigma2: float, table: NDArray, state: NDArray
-    ) -> NDArray:
-        """The weighted squared W₂ after each step; see `loops.track`."""
-        out = np.zeros(len(table))
-        self.run(loops.track, lam, g, sigma2, table, state, out)
-        return out
+    ) -> tuple[NDArray, NDArray]:
+        """(P, G, V), and the weighted W₂² (T + 1, 2) along the way; see `loops.track`."""
+        out, sums = np.empty((3, len(lam))), np.zeros((len(table) + 1, 2))
+        self.run(loops.track, lam, g, sigma2, table, state, out, sums)
+        return out, sums

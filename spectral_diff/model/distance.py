@@ -6,13 +6,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from spectral_diff.engine import basis as bases
+from spectral_diff.engine.arrays import power
 from spectral_diff.engine.jacobi import orthogonalise
 from spectral_diff.engine.pool import BLOCK, blocks, each
 from spectral_diff.model import checks
 from spectral_diff.model.fourier import Fourier
 from spectral_diff.model.gaussian import Gaussian
 from spectral_diff.model.grid import Part
-from spectral_diff.model.modes import power
 
 
 def wasserstein(first: Gaussian, second: Gaussian) -> float:
@@ -27,7 +27,7 @@ def wasserstein(first: Gaussian, second: Gaussian) -> float:
     if a.basis is b.basis or np.array_equal(a.basis, b.basis):
         bias, spread = _bias(a, a.mu, b.mu), _spread(a, b)
     else:
-        means = (bases.rotated(x.basis, x.mu, back=True) for x in (a, b))
+        means = (bases.unrotated(x.basis, x.mu) for x in (a, b))
         bias, spread = _bias(a, *means), _bures(a, b)
     return math.sqrt(bias + spread)
 

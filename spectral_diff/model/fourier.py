@@ -7,13 +7,12 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from spectral_diff.engine import basis as bases
-from spectral_diff.engine.arrays import scaled
+from spectral_diff.engine.arrays import power, scaled
 from spectral_diff.engine.memory import require_memory
 from spectral_diff.engine.noise import Seed, Streams, normal
 from spectral_diff.engine.pool import BLOCK, blocks, each
 from spectral_diff.model import checks
 from spectral_diff.model.grid import Grid, Part
-from spectral_diff.model.modes import power
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,28 +64,39 @@ class Fourier:
         """The images with these modes, which are destroyed."""
         return self.grid.inverse(bases.rotate(self.basis, modes, back=True))
 
+    def level(self) -> NDArray:
+        """Each channel's mean over the pixels."""
+        return bases.unrotated(self.basis, self.mu[:, :1]).real[:, 0] / math.sqrt(self.grid.pixels)
+
     def mean(self) -> NDArray:
         if self.mu.shape[1] == 1:
-            level = bases.rotate(self.basis, self.mu.copy(), back=True).real
-            return self.grid.constant(level / math.sqrt(self.grid.pixels))
+            return self.grid.constant(self.level())
         if self.basis is None:
             return self.grid.inverse(self.mu, overwrite=False)
-        return self.grid.inverse(bases.rotated(self.basis, self.mu, back=True))
+        return self.grid.inverse(bases.unrotated(self.basis, self.mu))
 
     def variance(self) -> NDArray:
         """The variance of a pixel, per channel."""
 
-        def work(block: slice) -> NDArray:
-            return bases.diagonal(self.basis, self.lam, block) @ self.grid.weights(block)
+        def work(part: Part) -> NDArray:
+            lam = self.lam[part]
+            return self.per_pixel(part, lam) if lam.max() else np.zeros(self.grid.channels)
 
-        return np.sum(each(work, blocks(self.grid.size, BLOCK // 4)), axis=0) / self.grid.pixels
+        return np.sum(each(work, self.grid.parts()), axis=0)
+
+    def per_pixel(self, part: Part, variances: NDArray) -> NDArray:
+        """What a block of modes with these variances (..., n) adds to a pixel's: (..., C)."""
+        weighted = variances * self.grid.weights(part[1])
+        return bases.shares(self.basis, self.grid.channels, *part, weighted) / self.grid.pixels
 
     def energy(self) -> float:
         """E‖x‖²."""
 
         def work(part: Part) -> float:
             weight, mu = self.grid.weights(part[1]), self.mu[part].astype(complex, copy=False)
-            return (weight * self.lam[part]).sum() + (weight[: len(mu)] * power(mu)).sum()
+            return np.einsum("i,i", weight, self.lam[part]) + np.einsum(
+                "i,i", weight[: len(mu)], power(mu)
+            )
 
         return sum(each(work, self.grid.parts()))
 

@@ -153,13 +153,19 @@ class Grid:
         at = np.unravel_index(index % self.size, self.half)
         return tuple(float(np.broadcast_to(f, self.half)[at]) for f in self.frequencies())
 
-    def tabulate(
-        self, function: Callable[[list[NDArray]], NDArray], lead: tuple[int, ...] = ()
-    ) -> NDArray:
-        """The values (*lead, F) of a function of `frequencies`."""
-        out, before = np.empty((*lead, *self.half)), (slice(None),) * len(lead)
-        each(lambda s: np.copyto(out[(*before, s)], function(self.frequencies(s))), self.slabs())
-        return out.reshape(*lead, -1)
+    def tabulate(self, function: Callable[[list[NDArray]], NDArray]) -> NDArray:
+        """The values (F,) of a function of `frequencies` that is even in each of them."""
+        out, n = np.empty(self.half), self.half[-1]
+        kept = n // 2 + 1 if len(self.half) > 1 else None
+
+        def work(slab: slice) -> None:
+            rows = out[slab]
+            rows[..., :kept] = function([f[..., :kept] for f in self.frequencies(slab)])
+            if kept:
+                rows[..., kept:] = rows[..., n - kept : 0 : -1]
+
+        each(work, self.slabs())
+        return out.reshape(-1)
 
     def radius(self) -> NDArray:
         """|f| (F,), in cycles per pixel."""

@@ -6,10 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-
-def power(z: NDArray) -> NDArray:
-    """|z|²."""
-    return z.real**2 + z.imag**2
+from spectral_diff.engine.arrays import power
 
 
 class Response(NamedTuple):

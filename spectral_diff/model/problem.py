@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from spectral_diff.engine import fft
-from spectral_diff.engine.arrays import magnitude
+from spectral_diff.engine.arrays import magnitude, power
 from spectral_diff.engine.basis import round_off
 from spectral_diff.engine.memory import require_memory
 from spectral_diff.engine.noise import Seed, Streams, normal
@@ -17,7 +17,7 @@ from spectral_diff.model.fourier import Fourier
 from spectral_diff.model.frozen import Frozen, read_only
 from spectral_diff.model.gaussian import Gaussian
 from spectral_diff.model.grid import Part
-from spectral_diff.model.modes import Modes, power
+from spectral_diff.model.modes import Modes
 
 LARGEST_UNSCALED = 10.0  # the root mean square pixel up to which data_range may be left out
 
@@ -159,9 +159,12 @@ class Problem(Frozen):
     def posterior(self, v: ArrayIn) -> Gaussian:
         """The exact law of x given the observation v."""
         form, mean = self.prior.fourier, self.analyse(v)
-        variance = np.empty(mean.shape, mean.real.dtype)
+        variance = np.zeros(mean.shape, mean.real.dtype)
 
         def work(part: Part) -> None:
+            if not form.lam[part].max():  # off the support, v says nothing
+                mean[part], mean[part][: len(form.mu[part])] = 0, form.mu[part]
+                return
             modes = self.modes(part)
             response = modes.posterior()
             response.mean(modes.h, modes.mu, mean[part], out=mean[part])

@@ -5,9 +5,10 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import NDArray
 
+from spectral_diff.engine.arrays import power
 from spectral_diff.engine.pool import each
 from spectral_diff.model.grid import Part
-from spectral_diff.model.modes import Modes, join, power
+from spectral_diff.model.modes import Modes, join
 from spectral_diff.model.problem import Problem
 
 _WIDTH = 0.4  # of a bin, in log λ and in log g

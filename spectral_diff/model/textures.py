@@ -1,5 +1,6 @@
 """Spectra of priors that are measured on images: one texture, or many examples."""
 
+import itertools
 import math
 from collections.abc import Iterable
 
@@ -56,7 +57,7 @@ def from_examples(
     centred *= np.abs(centred) > floor * math.sqrt(grid.pixels)
     total[..., 0] = centred.T @ centred
     if smoothing:
-        total = _smoothed(grid, total, smoothing)
+        _smooth(grid, total, smoothing)
     mean = np.mean(levels, axis=0) / math.sqrt(grid.pixels)
     form = from_matrices(grid, total, mean, "images", 1 / len(levels), computed=smoothing > 0)
     return form.astype(dtype)
@@ -79,15 +80,23 @@ def _add_outer(total: NDArray, waves: NDArray, start: int, stop: int, floor: flo
             out[f] += a[f] * b[f].conjugate() if least > floor else 0
 
 
-def _smoothed(grid: Grid, matrices: NDArray, width: float) -> NDArray:
+def _smooth(grid: Grid, matrices: NDArray, width: float) -> None:
     """Blur spectra by a Gaussian of `width` frequency bins, which is a window on the lags."""
     windows = []
     for n in grid.spatial:
         bell = np.exp(-0.5 * (np.arange(n // 2 + 1) / width) ** 2)
         window = fft.inverse(bell[None] + 0j, (n,))[0]
         windows.append(window / window[0])
-    lags = fft.inverse(matrices.reshape(-1, grid.size), grid.spatial, overwrite=True)
-    return fft.forward(lags, float, windows=windows).reshape(matrices.shape)
+    for i, j in itertools.combinations_with_replacement(range(len(matrices)), 2):
+        lags = fft.inverse(matrices[i, j, None], grid.spatial, overwrite=True)
+        _store(matrices, i, j, fft.forward(lags, float, windows=windows)[0])
+
+
+def _store(matrices: NDArray, i: int, j: int, values: NDArray) -> None:
+    def work(block: slice) -> None:
+        matrices[j, i, block], matrices[i, j, block] = values[block].conj(), values[block]
+
+    each(work, blocks(len(values)))
 
 
 def _waves(grid: Grid, image: NDArray, periodic_component: bool) -> NDArray:
@@ -108,16 +117,20 @@ def _waves(grid: Grid, image: NDArray, periodic_component: bool) -> NDArray:
 
 def _remove_smooth(waves: NDArray, volume: NDArray) -> None:
     """Take off the smooth component, whose Laplacian is the jump across the borders."""
-    grid, jumps = Grid(volume.shape), []
-    for axis, n in enumerate(volume.shape):
-        if n == 1:
-            jumps.append(np.broadcast_to(0j, grid.half))
-            continue
+    grid = Grid(volume.shape)
+
+    def jump(axis: int) -> NDArray:
         first, last = (volume[*[slice(None)] * axis, i, None] for i in (0, -1))
-        jump = fft.forward(np.subtract(last, first, dtype=float)[None] / math.sqrt(n), float)
-        jumps.append(np.broadcast_to(jump.reshape(Grid(first.shape).half), grid.half))
+        n, half = volume.shape[axis], Grid(first.shape).half
+        if n == 1:
+            waves = np.zeros(half, complex)
+        else:
+            waves = fft.forward(np.subtract(last, first, dtype=float)[None] / math.sqrt(n), float)
+        return waves.reshape(half).squeeze((axis + 1) % 3)
+
+    faces = [jump(axis) for axis in range(3)]
     edges = tuple(1 - np.exp(2j * np.pi * f.ravel()) for f in grid.frequencies())
-    faces, out = (jumps[0][:, 0], jumps[1][:, :, 0], jumps[2][0].copy()), waves.reshape(grid.half)
+    out = waves.reshape(grid.half)
     each(lambda slab: _add_solution(out, *faces, edges, slab.start, slab.stop), grid.slabs())
 
 
@@ -128,8 +141,10 @@ def _add_solution(
     """Add Σ jump·edge / Σ |edge|² to out[k, i, j]. The jumps are x[k, j], y[k, i] and z[i, j]."""
     for k in range(start, stop):
         for i in range(out.shape[1]):
-            a, c, row = edges[0][i], edges[2][k], out[k, i]
+            a, b, c = edges[0][i], edges[1], edges[2][k]
+            row, xs, level, zs = out[k, i], x[k], y[k, i], z[i]
+            rest = abs(a) ** 2 + abs(c) ** 2 + 1e-300
             for j in range(len(row)):
-                b = edges[1][j]
-                curvature = (a * a.conjugate() + c * c.conjugate() + b * b.conjugate()).real
-                row[j] += (x[k, j] * a + y[k, i] * b + z[i, j] * c) * (1 / max(curvature, 1e-300))
+                jump = xs[j] * a + level * b[j] + zs[j] * c
+                inverse = 1 / (rest + b[j].real ** 2 + b[j].imag ** 2)
+                row[j] += complex(jump.real * inverse, jump.imag * inverse)

@@ -9,9 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from spectral_diff.engine import fft
+from spectral_diff.engine.arrays import power
 from spectral_diff.engine.pool import BLOCK, blocks, each
 from spectral_diff.model.grid import Grid
-from spectral_diff.model.modes import power
 from spectral_diff.restore.measured import extent
 
 _TAPER = 0.25  # the share of each axis over which the window falls to zero

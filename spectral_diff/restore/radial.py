@@ -37,7 +37,7 @@ class Radial:
 
     def spectra(self, grid: Grid) -> NDArray:
         """λ (C, F), on any grid."""
-        return grid.tabulate(self.at, (len(self.log_lam),))
+        return self.at(grid.frequencies()).reshape(len(self.log_lam), -1)
 
 
 def log_radius(frequencies: list[NDArray], spacing: NDArray) -> NDArray:

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from spectral_diff.engine import fft
-from spectral_diff.model.modes import power
+from spectral_diff.engine.arrays import power
 from spectral_diff.restore.curve import Bins, Curve
 from spectral_diff.restore.periodogram import Periodogram
 from spectral_diff.restore.radial import DIRECTIONS, Radial, around, direction, log_radius

@@ -97,7 +97,7 @@ class Affine(Sampler):
                 if target is not None and values is not None:
                     target[part] = values
 
-        each(work, chain.parts(form.grid), self.name)
+        each(work, chain.parts(problem), self.name)
         return Solution(problem, whole)
 
     def law(self, problem: Problem, v: ArrayIn, *, device: str = "cpu") -> Gaussian:
@@ -158,7 +158,7 @@ class Affine(Sampler):
                 out[taken == last, *part] = y
             self._require_stable(chain, modes, law)
 
-        each(work, chain.parts(form.grid), self.name)
+        each(work, chain.parts(problem), self.name)
         return self._image(form.synthesise(out))
 
     def _output(self, chain: Chain, modes: Modes) -> Response:

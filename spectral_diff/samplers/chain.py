@@ -6,16 +6,18 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from types import ModuleType
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
 from spectral_diff.engine import loops
-from spectral_diff.engine.pool import BLOCK
+from spectral_diff.engine.arrays import magnitude
+from spectral_diff.engine.pool import BLOCK, blocks
 from spectral_diff.engine.rules import Program, RuleError
-from spectral_diff.model.grid import Grid, Part
+from spectral_diff.model.grid import Part
 from spectral_diff.model.modes import Modes, Response
+from spectral_diff.model.problem import Problem
 
 ABAR, ABAR_PREV = 0, 1  # the first two columns of every table
 _WORK = 1 << 23  # modes × steps in one task: some milliseconds
@@ -42,17 +44,21 @@ class Chain:
         if self.device == "cuda":
             _cuda().require()
 
-    def on_device(self, loop: Literal["recursion", "track"]) -> Callable[..., NDArray]:
+    def _loop(self, name: Literal["recursion", "track"]) -> Callable[..., Any]:
         if self.device == "cuda":
-            return partial(getattr(_cuda(), loop), self.step)
-        return getattr(self.step, loop)
+            return partial(getattr(_cuda(), name), self.step)
+        return getattr(self.step, name)
 
-    def parts(self, grid: Grid) -> list[Part]:
+    def parts(self, problem: Problem) -> list[Part]:
         """The tasks of a recursion over a whole spectrum."""
+        grid, lam = problem.prior.fourier.grid, problem.prior.fourier.lam
         if self.device == "cuda":
             return grid.parts(8 * BLOCK)
         length = min(_WORK // len(self.table), BLOCK, max(grid.size // 8, 1024))
-        return grid.parts(max(length // loops.RUN * loops.RUN, min(length, loops.RUN)))
+        length = max(length // loops.RUN * loops.RUN, min(length, loops.RUN))
+        idle = [self.blind and c > 0 and not magnitude(lam[c]) for c in range(grid.channels)]
+        lengths = [max(length, min(BLOCK, 8 * length)) if x else length for x in idle]
+        return [(c, block) for c, n in enumerate(lengths) for block in blocks(grid.size, n)]
 
     def arguments(self, modes: Modes) -> tuple[NDArray, NDArray, float]:
         """(λ, g, σ²) in the chain's units."""
@@ -74,11 +80,28 @@ class Chain:
     def jump(self, modes: Modes, rows: slice = slice(None)) -> NDArray:
         """(P, G, V) of the steps in `rows`, which map ỹ to P ỹ + G r + √V z."""
         lam, g, sigma2 = self.arguments(modes)
-        if self.blind and not lam.any():
-            lam, g = lam[:1], g[:1]
-        out = self.on_device("recursion")(lam, g, sigma2, self.table[rows])
+        arguments = (lam[:1], g[:1], sigma2) if self.shared(modes) else (lam, g, sigma2)
+        return self._jump(modes, arguments, self._loop("recursion")(*arguments, self.table[rows]))
+
+    def track(self, modes: Modes, state: NDArray) -> tuple[NDArray, NDArray]:
+        """The `jump` of all steps, and the sums of `loops.track`, whose `state` is in chain units.
+
+        A `state` of one mode stands for all, if they are `shared`.
+        """
+        lam, g, sigma2 = self.arguments(modes)
+        arguments = lam[: state.shape[1]], g[: state.shape[1]], sigma2
+        out, sums = self._loop("track")(*arguments, self.table, state)
+        return self._jump(modes, arguments, out), sums * self.data_range**2
+
+    def shared(self, modes: Modes) -> bool:
+        """Whether one scalar chain serves all these modes."""
+        return self.blind and not modes.lam.any()
+
+    def _jump(
+        self, modes: Modes, arguments: tuple[NDArray, NDArray, float], out: NDArray
+    ) -> NDArray:
         if not self.step.rule.built_in:
-            self.check_rule(lam, g, sigma2, out.sum(axis=0))
+            self.step.trace(*arguments, self.table, out.sum(axis=0))
         out[2] *= self.data_range**2
         return np.broadcast_to(out, (3, len(modes.lam)))
 
@@ -93,9 +116,10 @@ class Chain:
             P * P * law.variance + V,
         )
 
-    def output(self, modes: Modes) -> Response:
-        """The law of y₀."""
-        return self.carry(modes, self.start(modes), self.jump(modes), slice(None))
+    def output(self, modes: Modes, jump: NDArray | None = None) -> Response:
+        """The law of y₀, from the `jump` of all steps if that is known."""
+        jump = self.jump(modes) if jump is None else jump
+        return self.carry(modes, self.start(modes), jump, slice(None))
 
     def excess(self, modes: Modes, output: Response) -> NDArray:
         """Each mode's noise and random bias as a share of 100 (1 + λ). Past 1 it has diverged."""
@@ -124,30 +148,10 @@ class Chain:
         arguments = self.arguments(modes)
         self.step.run(loops.advance, *arguments, table, state, r, np.ascontiguousarray(z, complex))
         if not self.step.rule.built_in:
-            self.check_rule(*arguments, state)
+            self.step.trace(*arguments, self.table, state)
         state *= size * self.data_range
         state[:n] += after * modes.mu
         y[...] = state
-
-    def check_rule(self, lam: NDArray, g: NDArray, sigma2: float, result: NDArray) -> None:
-        """Where `result` is not finite, tell a fault in the user's rule from an overflow."""
-        broken = np.flatnonzero(~np.isfinite(result))
-        if not len(broken):
-            return
-        rule = self.step.rule
-        for i in {broken[np.argmin(lam[broken] * g[broken])], broken[-1]}:
-            for taken, row in enumerate(self.table):
-                value = self.step.call(lam[i], g[i], sigma2, row)
-                if rule.role == "covariance":
-                    valid, need = value > 0, "above zero"
-                else:
-                    valid, need = np.isfinite(value).all(), "finite"
-                if not valid:
-                    raise RuleError(
-                        f"{rule} returned {np.asarray(value)} at t = {len(self.table) - taken}, "
-                        f"for lam = {lam[i]:.3g} and g = {g[i]:.3g}. It must be {need} at every "
-                        "frequency, also where lam or g is zero."
-                    )
 
 
 def _cuda() -> ModuleType:

@@ -80,7 +80,7 @@ def _load(chain: Chain, modes: Modes, rows: slice = slice(None)) -> NDArray:
     if modes.lam.any():
         arguments = chain.arguments(modes)
         chain.step.run(loops.peak, *arguments, chain.table[rows], out)
-        chain.check_rule(*arguments, out)
+        chain.step.trace(*arguments, chain.table, out)
     return out
 
 
@@ -91,7 +91,7 @@ class _Stiffest:
         top = np.max(checks.instance(sampler, "sampler", Guided).weight)
         self.sampler = sampler.replace(weight=sampler.weight / top if top else 1.0)
         self.chain = chain = self.sampler.chain(problem, lifts=(load_rule,))
-        self.parts = chain.parts(problem.prior.fourier.grid)
+        self.parts = chain.parts(problem)
         self.modes, self.indices, loads = worst(problem, self.parts, partial(_load, chain))
         self.load = float(loads[-1])
 

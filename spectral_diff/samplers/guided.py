@@ -16,6 +16,10 @@ from spectral_diff.samplers.schedule import Schedule
 from spectral_diff.samplers.solvers import DDPM, Solver
 
 
+def covariance_rule(covariance: Function) -> Rule:
+    return Rule(covariance, "covariance", ("C_t",), positive=True)
+
+
 def guided_step(covariance: Function) -> Function:
     """The step rule of a covariance rule; `solvers` gives the formula."""
 
@@ -58,7 +62,7 @@ class Guided(Affine):
         if "weight" in (params or {}):
             raise ValueError("params cannot have an entry 'weight'. Pass it as `weight=`.")
         self._setup(
-            Rule(covariance, "covariance", ("C_t",)),
+            covariance_rule(covariance),
             {"weight": weight, **(params or {})},
             solver=solver or DDPM(),
             start=start,

@@ -6,15 +6,14 @@ from typing import Any, ClassVar, NoReturn
 import numpy as np
 from numpy.typing import NDArray
 
+from spectral_diff.engine.arrays import power
 from spectral_diff.engine.pool import each
-from spectral_diff.engine.rules import Rule
 from spectral_diff.model.checks import ArrayIn
 from spectral_diff.model.grid import Part
-from spectral_diff.model.modes import power
 from spectral_diff.model.problem import Problem
 from spectral_diff.samplers.affine import Affine, no_law
 from spectral_diff.samplers.chain import Chain
-from spectral_diff.samplers.guided import guided_step
+from spectral_diff.samplers.guided import covariance_rule, guided_step
 from spectral_diff.samplers.sampler import Sampler
 from spectral_diff.samplers.schedule import Schedule
 from spectral_diff.samplers.solvers import DDPM
@@ -186,8 +185,7 @@ class ReleasedDPS(Sampler):
     def __init__(
         self, zeta: ArrayIn = 0.3, *, schedule: Schedule | None = None, name: str = "Released DPS"
     ) -> None:
-        rule = Rule(unit_covariance, "covariance", ("C_t",))
-        self._setup(rule, {"zeta": zeta}, schedule=schedule, name=name)
+        self._setup(covariance_rule(unit_covariance), {"zeta": zeta}, schedule=schedule, name=name)
 
     def _columns(self) -> dict[str, NDArray]:
         ones = np.ones(len(self.schedule))

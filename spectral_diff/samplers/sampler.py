@@ -13,7 +13,7 @@ from spectral_diff.engine.arrays import magnitude
 from spectral_diff.engine.noise import Seed, Streams, white
 from spectral_diff.engine.pool import BLOCK, blocks, each
 from spectral_diff.engine.progress import progress
-from spectral_diff.engine.rules import Lift, Rule
+from spectral_diff.engine.rules import HIDDEN, Lift, Rule
 from spectral_diff.model import checks
 from spectral_diff.model.checks import ArrayIn
 from spectral_diff.model.frozen import Frozen, read_only
@@ -55,7 +55,7 @@ class Sampler(Frozen):
         taken = {*self._options, *Schedule.linear(1).columns()}
         for key in params:
             usable = str(key).isidentifier() and not keyword.iskeyword(key)
-            if not usable or key in taken or key.startswith(("_", "solver_")):
+            if not usable or key in taken or key.startswith(("_", HIDDEN)):
                 raise ValueError(
                     f"params cannot have an entry {key!r}. Use a Python name other than "
                     f"{', '.join(sorted(taken))}."
