@@ -53,7 +53,7 @@ class Calibration:
         from scipy.special import ndtr
 
         grid = self.form.grid
-        if self.shift.shape[1] == 1:
+        if self.shift.size == grid.channels:
             shifts = replace(self.form, mu=self.shift).level()
         else:
             shifts = grid.channels_first(self.form.synthesise(self.shift))

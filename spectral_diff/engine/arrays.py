@@ -1,5 +1,6 @@
 """Arithmetic on large arrays: in one pass, and shared out on the pool."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -43,6 +44,49 @@ def scaled(values: NDArray, factor: Any = 1, shift: Any = 0, dtype: Any = None) 
 
     each(work, slabs(target))
     return out
+
+
+def mix(
+    matrix: NDArray,
+    planes: Sequence[NDArray],
+    out: Sequence[NDArray],
+    before: NDArray | float = 0.0,
+    after: NDArray | float = 0.0,
+) -> None:
+    """out[i] = Σ matrix[i, j] (planes[j] − before[j]) + after[i], for arrays of one shape."""
+    low, high = (np.broadcast_to(x, (len(out), *out[0].shape)) for x in (before, after))
+
+    def work(slab: slice) -> None:
+        centred = [
+            np.subtract(x[slab], y[slab], dtype=float) for x, y in zip(planes, low, strict=True)
+        ]
+        for row, target, offset in zip(matrix, out, high, strict=True):
+            target[slab] = sum(
+                (w * x for w, x in zip(row, centred, strict=True) if w), offset[slab]
+            )
+
+    each(work, blocks(len(out[0]), BLOCK * len(out[0]) // out[0].size))
+
+
+def taken(values: NDArray, index: NDArray) -> NDArray:
+    """values[index], for flat arrays."""
+    out = np.empty(len(index), values.dtype)
+    each(
+        lambda part: values.take(index[part], out=out[part], mode="clip"),
+        blocks(len(index), 4 * BLOCK),
+    )
+    return out
+
+
+def add_at(out: NDArray, index: NDArray, values: NDArray, keep: float = 1.0) -> None:
+    """out[index] = keep·out[index] + values, for flat arrays and indices that do not repeat."""
+    each(lambda part: _add_at(out, index[part], values[part], keep), blocks(len(index), 4 * BLOCK))
+
+
+@kernel
+def _add_at(out: NDArray, index: NDArray, values: NDArray, keep: float) -> None:
+    for i in range(len(index)):
+        out[index[i]] = keep * out[index[i]] + values[i]
 
 
 def magnitude(values: NDArray) -> float:

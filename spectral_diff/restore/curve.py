@@ -6,6 +6,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from spectral_diff.restore.descent import least_squares
+
 _KNOTS_PER_OCTAVE = 2
 _BEND = 0.5  # the expected change of slope at a knot
 _USUAL_SLOPE, _SLOPE_DOUBT = -2.5, 8.0  # settles what the data leave open: a flat tail is noise
@@ -71,8 +73,6 @@ class Curve:
         return self.bins.g * np.exp(np.minimum(self.ramps @ x, 300))
 
     def _solve(self, guess: NDArray, steepest: NDArray, sigma: float | None) -> NDArray:
-        from scipy.optimize import least_squares
-
         root, wall = np.sqrt(self.bins.size / 2), math.sqrt(self.bins.size.sum())
 
         def terms(x: NDArray) -> tuple[NDArray, NDArray]:
@@ -93,14 +93,7 @@ class Curve:
         floor = math.log(self.total)
         lower = np.concatenate([[floor - 60], np.full(len(steepest), -12), [floor - 23]])
         upper = np.concatenate([[np.inf], steepest, [np.inf]])
-        x = least_squares(
-            lambda x: terms(x)[0],
-            np.clip(guess, lower + 1e-3, upper - 1e-3),
-            lambda x: terms(x)[1],
-            (lower, upper),
-            ftol=1e-6,
-            max_nfev=100,
-        ).x
+        x = least_squares(terms, guess, lower, upper)
         return x if sigma is None else np.append(x[:-1], 2 * math.log(sigma))
 
     def fit(self, sigma: float | None) -> NDArray:

@@ -19,8 +19,9 @@ from spectral_diff.model.problem import Problem
 from spectral_diff.restore import scene as scenes
 from spectral_diff.restore.field import Field
 from spectral_diff.restore.misfit import overshoot, shot_noise
+from spectral_diff.restore.observed import Observed
 from spectral_diff.restore.scene import Scene
-from spectral_diff.restore.uncertainty import variance
+from spectral_diff.restore.uncertainty import deviation
 
 
 class Deblurred(Frozen):
@@ -37,16 +38,12 @@ class Deblurred(Frozen):
     _completed: list[NDArray]  # v over the whole field, for each group of channels
     _kept: dict[str, Any]
 
-    def __init__(self, scene: Scene) -> None:
-        groups = scene.groups(scene.fields())
-        completed = [field.complete(data) for field, data in groups]
-        means = [
-            f.problem.posterior(v).mean[f.crop] for (f, _), v in zip(groups, completed, strict=True)
-        ]
-        mean = scene.image(means)
-        notes = (
-            scene.notes + shot_noise(scene, groups[0][0], completed[0]) + overshoot(scene, means[0])
-        )
+    def __init__(self, scene: Scene, seen: Observed) -> None:
+        fields = scene.fields()
+        completed = scene.completed(fields, seen)
+        means = [field.mean(v) for field, v in zip(fields, completed, strict=True)]
+        first, v, mean = fields[0], completed[0], scene.image(means)
+        notes = scene.notes + shot_noise(scene, first, v) + overshoot(v[first.crop], means[0])
         self._set(sigma=scene.sigma, notes=notes, _scene=scene, _completed=completed)
         self._set(_kept={"mean": mean})
 
@@ -62,8 +59,7 @@ class Deblurred(Frozen):
         Its growth at borders and holes is estimated from draws, to a few percent.
         """
         if "std" not in self._kept:
-            scene = self._scene
-            self._kept["std"] = scene.grid.as_given(np.sqrt(variance(scene), dtype=scene.dtype))
+            self._kept["std"] = self._scene.grid.as_given(deviation(self._scene))
         return read_only(self._kept["std"])
 
     @property
@@ -109,7 +105,9 @@ class Deblurred(Frozen):
         require_memory(
             count * self.mean.nbytes, f"Drawing {count} samples of shape {self.mean.shape}"
         )
-        out, fields = np.empty((count, *self.mean.shape), self.mean.dtype), self._scene.fields()
+        if "fields" not in self._kept:
+            self._kept["fields"] = self._scene.fields()
+        out, fields = np.empty((count, *self.mean.shape), self.mean.dtype), self._kept["fields"]
 
         def draw(field: Field, v: NDArray) -> NDArray:
             law = field.problem.posterior(v + field.doubt(generator))
@@ -120,6 +118,9 @@ class Deblurred(Frozen):
                 out[i] = self._scene.image(list(map(draw, fields, self._completed)))
                 report(i + 1)
         return out[0] if n is None else out
+
+    def __getstate__(self) -> dict:
+        return vars(self) | {"_kept": {k: x for k, x in self._kept.items() if k in ("mean", "std")}}
 
     def __repr__(self) -> str:
         return f"Deblurred(shape={self.mean.shape}, sigma={self.sigma:.4g})"
@@ -159,7 +160,7 @@ def deblur(
         ConvergenceError: If the solve for borders and holes fails.
     """
     result = Deblurred(
-        scenes.read(
+        *scenes.read(
             image, psf, channel_axis, prior=prior, sigma=sigma, mask=mask, periodic=periodic,
             spacing=spacing, pedestal=pedestal, centre=centre,
         )
@@ -183,7 +184,7 @@ def fit(
     defaults = deblur.__kwdefaults__ or {}
     if unknown := options.keys() - defaults.keys():
         raise TypeError(f"fit has no argument {unknown.pop()!r}. It has: {', '.join(defaults)}.")
-    scene = scenes.read(image, psf, channel_axis, **defaults | options)
+    scene, _ = scenes.read(image, psf, channel_axis, **defaults | options)
     _warn(scene.notes)
     return Problem(scene.prior(), scene.psf, scene.sigma, data_range)
 

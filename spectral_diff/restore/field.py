@@ -5,18 +5,19 @@ ones u are Gaussian with precision Q_uu, where Q = S⁻¹. Once they are filled 
 closed form is exact. So only u is solved for, by conjugate gradients.
 """
 
-import math
 from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
 
 from spectral_diff.engine import fft
+from spectral_diff.engine.arrays import add_at, taken
 from spectral_diff.engine.blas import serial_blas
-from spectral_diff.engine.memory import require_memory
 from spectral_diff.engine.noise import Seed
-from spectral_diff.engine.pool import blocks, each
+from spectral_diff.engine.pool import BLOCK, blocks, each
+from spectral_diff.model.grid import Part
 from spectral_diff.model.problem import Problem
+from spectral_diff.restore.strip import Strip
 
 MOST_ITERATIONS = 5000
 _WIDEST_STRIP = 512  # unknowns across a strip that is solved exactly
@@ -29,9 +30,8 @@ class ConvergenceError(ArithmeticError):
 class Field:
     """A problem on the field, channels first and of zero mean, with the image in its corner.
 
-    The preconditioner is a sum of solves. The unseen strip beyond each axis is periodic along the
-    others, so one FFT splits it into small systems, which are inverted exactly. Holes get
-    a circulant solve.
+    The preconditioner is a sum of solves: an exact one on the unseen strip beyond each axis, and a
+    circulant one on the holes.
     """
 
     def __init__(self, problem: Problem, shape: tuple[int, ...], holes: NDArray | None) -> None:
@@ -46,18 +46,7 @@ class Field:
         unseen = np.ones(grid.shape, bool)
         unseen[self.crop] = False if holes is None else holes
         self.index = np.flatnonzero(unseen)
-        gaps = [
-            np.flatnonzero(unseen.swapaxes(0, a + 1).all(axis=tuple(range(1, unseen.ndim))))
-            for a in range(len(shape))
-        ]
-        self._strips = []
-        if axes := [
-            a for a, gap in enumerate(gaps) if 0 < len(gap) * grid.channels <= _WIDEST_STRIP
-        ]:
-            matrices = replace(self.form, lam=self.q).matrices()
-            lags = fft.inverse(matrices.reshape(-1, grid.size), grid.spatial, overwrite=True)
-            lags = lags.reshape(grid.channels, *grid.shape)
-            self._strips = [_Strip(self, axis, gaps[axis], lags) for axis in axes]
+        self._strips = self._find_strips(unseen)
         loose = np.ones(len(self.index), bool)
         for strip in self._strips:
             loose[strip.index] = False
@@ -68,24 +57,45 @@ class Field:
             floor = self._apply(self.q, loose.astype(float))[loose].mean()
             self._softened = 1 / (self.q + floor / 4)
 
+    def _find_strips(self, unseen: NDArray) -> list[Strip]:
+        grid, axes = self.form.grid, range(unseen.ndim)
+        gaps = [np.flatnonzero(unseen.all(tuple(set(axes) - {axis}))) for axis in axes[1:]]
+        narrow = [x for x in enumerate(gaps) if 0 < len(x[1]) * grid.channels <= _WIDEST_STRIP]
+        if not narrow:
+            return []
+        matrices = replace(self.form, lam=self.q).matrices().reshape(-1, grid.size)
+        lags = fft.inverse(matrices, grid.spatial, overwrite=True).reshape(-1, *grid.shape)
+        return [Strip(unseen, axis, gap, lags) for axis, gap in narrow]
+
     def filter(self, gain: NDArray, image: NDArray) -> NDArray:
         return self.form.grid.multiply(image, gain.__getitem__, self.form.basis)
 
+    def mean(self, v: NDArray) -> NDArray:
+        """The posterior mean of the image, given the whole of v."""
+
+        def gain(part: Part) -> NDArray:
+            return self.form.lam[part] * self.q[part] * self.problem.h[part[1]].conj()
+
+        return self.form.grid.multiply(v, gain, self.form.basis)[self.crop]
+
     def embed(self, values: NDArray, canvas: NDArray | None = None) -> NDArray:
-        """A field with `values` at the unseen pixels and zero elsewhere, perhaps an earlier one."""
+        """A field, by default of zeros, with `values` put at the unseen pixels."""
         canvas = np.zeros(self.form.grid.shape) if canvas is None else canvas
-        canvas.reshape(-1)[self.index] = values
+        add_at(canvas.reshape(-1), self.index, values, keep=0.0)
         return canvas
 
+    def _unseen(self, image: NDArray) -> NDArray:
+        return taken(image.reshape(-1), self.index)
+
     def _apply(self, gain: NDArray, values: NDArray, canvas: NDArray | None = None) -> NDArray:
-        return self.filter(gain, self.embed(values, canvas)).reshape(-1)[self.index]
+        return self._unseen(self.filter(gain, self.embed(values, canvas)))
 
     def _precondition(self, residual: NDArray) -> NDArray:
         out = np.zeros(len(residual))
         if self._loose is not None:
             out += self._loose * self._apply(self._softened, self._loose * residual)
         for strip in self._strips:
-            out[strip.index] += strip.solve(residual[strip.index])
+            strip.add_solution(residual, out)
         return out
 
     @serial_blas()
@@ -99,79 +109,37 @@ class Field:
         canvas = self.embed(x)
         for _ in range(MOST_ITERATIONS):
             z = self._precondition(residual)
-            energy = (residual * z).sum()
+            energy = residual @ z
             if 0 <= energy <= tolerance**2:
                 return x
             if not energy > 0:
                 break
-            direction, previous = z + energy / previous * direction, energy
+            direction, previous = _add(z, energy / previous, direction), energy
             image = self._apply(self.q, direction, canvas)
-            length = energy / (direction * image).sum()
-            x += length * direction
-            residual -= length * image
+            length = energy / (direction @ image)
+            _add(x, length, direction)
+            _add(residual, -length, image)
         raise ConvergenceError(
             f"The solve for the borders and holes did not converge in {MOST_ITERATIONS} "
             "iterations. Give a larger sigma, or crop away wide missing areas."
         )
 
-    def complete(self, image: NDArray, tolerance: float = 1e-4) -> NDArray:
-        """The whole of v: `image`, and the most likely values of the unseen pixels."""
-        v = np.zeros(self.form.grid.shape)
-        v[self.crop] = image
-        if len(self.index):
-            flat = v.reshape(-1)
-            flat[self.index] = 0
-            flat[self.index] = self.solve(
-                -self.filter(self.q, v).reshape(-1)[self.index], tolerance
-            )
-        return v
+    def complete(self, v: NDArray, tolerance: float = 1e-4) -> NDArray:
+        """Put into v, which holds the image, the most likely values of the unseen pixels."""
+        if not len(self.index):
+            return v
+        self.embed(np.zeros(len(self.index)), v)
+        return self.embed(self.solve(-self._unseen(self.filter(self.q, v)), tolerance), v)
 
     def doubt(self, rng: Seed, tolerance: float = 1e-3) -> NDArray:
         """A draw of the true v minus the completed one: N(0, Q_uu⁻¹) on the unseen pixels."""
         if not len(self.index):
             return self.embed(np.zeros(0))
         noise = replace(self.form, lam=self.q).sample(1, rng)
-        return self.embed(self.solve(noise.reshape(-1)[self.index], tolerance))
+        return self.embed(self.solve(self._unseen(noise), tolerance))
 
 
-class _Strip:
-    """The exact inverse of Q on the lines `gap` along one axis, which are wholly unseen.
-
-    `lags` (C, C, *spatial) is the unitary inverse transform of Q's spectrum.
-    """
-
-    def __init__(self, field: Field, axis: int, gap: NDArray, lags: NDArray) -> None:
-        grid = field.form.grid
-        channels = grid.channels
-        self.along = (*grid.spatial[:axis], *grid.spatial[axis + 1 :]) or (1,)
-        width, count = len(gap), fft.half_size(self.along)
-        size = channels * width
-        require_memory(16 * count * size**2, f"The border of an image of shape {field.shape}")
-
-        ranges = [np.arange(n) for n in grid.shape]
-        ranges[axis + 1] = gap
-        flat = np.moveaxis(np.ravel_multi_index(np.ix_(*ranges), grid.shape), axis + 1, 1)
-        self.index = np.searchsorted(field.index, flat.reshape(-1))
-
-        needed, which = np.unique((gap[:, None] - gap) % grid.spatial[axis], return_inverse=True)
-        lags, which = lags.take(needed, axis + 2), which.reshape(width, width)
-        stack = np.moveaxis(lags, axis + 2, 2).reshape(-1, *self.along)
-        waves = fft.forward(stack, float).T.reshape(count, channels, channels, -1)
-        waves = waves * math.sqrt(math.prod(self.along) / grid.pixels)
-        c, i, d, j = np.ix_(range(channels), range(width), range(channels), range(width))
-        self.inverses = np.empty((count, size, size), complex)
-        self.blocks = blocks(count, 2**18 // size**2)
-
-        def invert(block: slice) -> None:
-            matrices = waves[block][:, c, d, which[i, j]].reshape(-1, size, size)
-            self.inverses[block] = np.linalg.inv(matrices)
-
-        with serial_blas():
-            each(invert, self.blocks)
-
-    def solve(self, values: NDArray) -> NDArray:
-        waves = np.ascontiguousarray(fft.forward(values.reshape(-1, *self.along), float).T)[
-            ..., None
-        ]
-        each(lambda part: np.copyto(waves[part], self.inverses[part] @ waves[part]), self.blocks)
-        return fft.inverse(np.ascontiguousarray(waves[..., 0].T), self.along).reshape(-1)
+def _add(x: NDArray, factor: float, y: NDArray) -> NDArray:
+    """x += factor·y."""
+    each(lambda part: np.add(x[part], factor * y[part], out=x[part]), blocks(len(x), 2 * BLOCK))
+    return x

@@ -36,9 +36,9 @@ def shot_noise(scene: Scene, field: Field, v: NDArray) -> tuple[str, ...]:
     )
 
 
-def overshoot(scene: Scene, mean: NDArray) -> tuple[str, ...]:
+def overshoot(image: NDArray, mean: NDArray) -> tuple[str, ...]:
     """Whether the first channel swings far past the image's range, in both directions."""
-    before, after = _thinned(scene.data[0]), _thinned(mean[0])
+    before, after = _thinned(image[0]), _thinned(mean[0])
     margin = np.ptp(before) / 4
     if min(np.mean(after < before.min() - margin), np.mean(after > before.max() + margin)) < 1e-3:
         return ()

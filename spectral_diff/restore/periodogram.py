@@ -10,7 +10,6 @@ from numpy.typing import NDArray
 
 from spectral_diff.engine import fft
 from spectral_diff.engine.arrays import power
-from spectral_diff.engine.pool import BLOCK, blocks, each
 from spectral_diff.model.grid import Grid
 from spectral_diff.restore.measured import extent
 
@@ -30,36 +29,29 @@ class Periodogram(NamedTuple):
     kept: NDArray
     frequencies: list[NDArray]
     weight: NDArray
+    mixing: NDArray  # turns the components back into channels
     g: NDArray
     power: NDArray
 
     @classmethod
-    def of(cls, stack: NDArray, psf: NDArray, h: NDArray, periodic: bool) -> "Periodogram":
+    def of(
+        cls, stack: NDArray, levels: NDArray, psf: NDArray, h: NDArray, periodic: bool
+    ) -> "Periodogram":
+        """Of the principal components of a stack (C, *spatial), less its `levels` (C,)."""
         grid = Grid(stack.shape[1:])
-        ramps = [
-            max(_RAMP, _RAMP_WIDTHS * extent(psf, axis, 1 / 6) / 2) for axis in range(psf.ndim)
-        ]
-        windows = () if periodic else np.ix_(*map(_window, grid.spatial, ramps))
-        short = not periodic and any(
-            1 < n < 4 * k for n, k in zip(grid.spatial, ramps, strict=True)
-        )
+        ramps = [max(_RAMP, _RAMP_WIDTHS * extent(psf, i, 1 / 6) / 2) for i in range(psf.ndim)]
+        sides = [] if periodic else list(zip(grid.spatial, ramps, strict=True))
+        windows, short = [_window(*x) for x in sides], any(1 < n < 4 * k for n, k in sides)
         index, frequencies, weight = _thinned(grid)
-        waves = fft.forward(_tapered(stack, windows) if windows else stack, float)
-        return cls(
-            grid,
-            windows,
-            short,
-            index,
-            frequencies,
-            weight,
-            power(h[index]),
-            power(waves[:, index]),
-        )
+        waves = fft.forward(stack, float, levels, windows).take(index, axis=1)
+        mixing = np.linalg.eigh(((weight * waves) @ waves.conj().T).real)[1][:, ::-1]
+        powers = power(h[index]), power(mixing.T @ waves)
+        return cls(grid, windows, short, index, frequencies, weight, mixing, *powers)
 
     def smear(self, spectra: NDArray) -> NDArray:
         """The factor (C, n) by which the window changes the periodogram of these spectra (C, F)."""
         lags = fft.inverse(spectra + 0j, self.grid.spatial, overwrite=True)
-        for window in self.windows:
+        for window in np.ix_(*self.windows):
             waves = fft.forward(window.reshape(1, -1), float)
             overlap = fft.inverse(power(waves) + 0j, (window.size,))
             lags *= overlap.reshape(window.shape) / overlap[0, 0]
@@ -73,13 +65,6 @@ def _window(length: int, least: float) -> NDArray:
     ramp = max(_TAPER * length / 2, min(length / 2, least))
     window = np.sin(np.pi / 2 * np.minimum(edge / ramp, 1)) ** 2
     return window / np.sqrt(np.mean(window**2))
-
-
-def _tapered(stack: NDArray, windows: Sequence[NDArray]) -> NDArray:
-    first, rest, out = windows[0], math.prod(windows[1:]), np.empty_like(stack)
-    slabs = blocks(len(first), BLOCK * len(first) // stack[0].size)
-    each(lambda slab: np.multiply(stack[:, slab], first[slab] * rest, out=out[:, slab]), slabs)
-    return out
 
 
 @functools.lru_cache(maxsize=2)

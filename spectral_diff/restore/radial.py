@@ -1,13 +1,17 @@
 """A smooth spectrum: piecewise linear in log |f| and, in 2-D, in the direction."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
 
+from spectral_diff.engine.jit import kernel
+from spectral_diff.engine.pool import each
 from spectral_diff.model.grid import Grid
 
 DIRECTIONS = 32
+_BITS = 46  # of a float's 52, those that lie between two entries of the table
 
 
 @dataclass(frozen=True)
@@ -16,7 +20,8 @@ class Radial:
 
     Attributes:
         spacing: The pixel's size along each axis.
-        by_direction: A term that is added to log λ in each sector.
+        mixing: The orthogonal matrix that turns these channels into the image's.
+        by_direction: The log of a factor on λ in each sector.
         too_sharp: Whether the image has detail that the blur cannot have let through.
     """
 
@@ -24,35 +29,68 @@ class Radial:
     log_lam: NDArray
     spacing: NDArray
     sigma: float
+    mixing: NDArray
     by_direction: NDArray | None = None
     too_sharp: bool = False
 
     def at(self, frequencies: list[NDArray]) -> NDArray:
         """λ (C, ...)."""
-        radius = log_radius(frequencies, self.spacing)
-        logs = np.array([np.interp(radius, self.knots, values) for values in self.log_lam])
-        if self.by_direction is not None:
-            logs += around(self.by_direction, frequencies)
-        return np.exp(logs, out=logs)
+        first, table = self._table
+        places = (_squared_radius(frequencies, self.spacing).view(np.int64) - first) * 2.0**-_BITS
+        if self.by_direction is None:
+            return _interpolated(table, places)
+        return _interpolated(table, places) * around(self.by_direction, frequencies)
 
     def spectra(self, grid: Grid) -> NDArray:
         """λ (C, F), on any grid."""
-        return self.at(grid.frequencies()).reshape(len(self.log_lam), -1)
+        out = np.empty((len(self.log_lam), *grid.half))
+        each(lambda slab: np.copyto(out[:, slab], self.at(grid.frequencies(slab))), grid.slabs())
+        return out.reshape(len(out), -1)
+
+    @cached_property
+    def _table(self) -> tuple[int, NDArray]:
+        """λ at 64 values of |f|² per octave, and the bits of the first value.
+
+        Between them, the bits of a float are linear in it, so a look-up needs no logarithm.
+        """
+        low, high = np.exp(2 * self.knots[[0, -1]]).view(np.int64) >> _BITS
+        radii = 0.5 * np.log((np.arange(low, high + 2) << _BITS).view(float))
+        return low << _BITS, np.exp([np.interp(radii, self.knots, x) for x in self.log_lam])
+
+
+def _squared_radius(frequencies: list[NDArray], spacing: NDArray) -> NDArray:
+    terms = [(f / step) ** 2 for f, step in zip(frequencies, spacing, strict=True)]
+    return sum(terms, np.array(1e-300))
 
 
 def log_radius(frequencies: list[NDArray], spacing: NDArray) -> NDArray:
-    squares = sum((f / step) ** 2 for f, step in zip(frequencies, spacing, strict=True))
-    return 0.5 * np.log(np.maximum(squares, 1e-300))
+    return 0.5 * np.log(_squared_radius(frequencies, spacing))
 
 
 def direction(frequencies: list[NDArray]) -> NDArray:
     """From 0 to DIRECTIONS over the half plane. In the last column, f and −f must agree."""
     down, across = frequencies
-    slant = np.where(across == 0.5, np.abs(down), down) / (np.abs(down) + across + 1e-300)
+    slant = down / (np.abs(down) + (across + 1e-300))
+    np.abs(slant, out=slant, where=across == 0.5)
     return (slant + 1) * (DIRECTIONS / 2)
 
 
-def around(values: NDArray, frequencies: list[NDArray]) -> NDArray:
-    """Values per sector, interpolated to these frequencies."""
-    closed = np.append(values, values[0])
-    return np.interp(direction(frequencies), np.arange(DIRECTIONS + 1), closed)
+def around(logs: NDArray, frequencies: list[NDArray]) -> NDArray:
+    """The factor at these frequencies, from its log in each sector."""
+    return _interpolated(np.exp([[*logs, logs[0]]]), direction(frequencies))[0]
+
+
+def _interpolated(tables: NDArray, places: NDArray) -> NDArray:
+    """Each row of `tables` at fractional indices, and flat beyond its ends."""
+    out = np.empty((len(tables), *places.shape))
+    _interpolate(tables, places.ravel(), out.reshape(len(tables), -1))
+    return out
+
+
+@kernel
+def _interpolate(tables: NDArray, places: NDArray, out: NDArray) -> None:
+    for i in range(len(places)):
+        place = min(max(places[i], 0.0), tables.shape[1] - 1.000001)
+        below, share = np.uint32(place), place - np.floor(place)
+        for c in range(len(tables)):
+            out[c, i] = (1 - share) * tables[c, below] + share * tables[c, below + np.uint32(1)]

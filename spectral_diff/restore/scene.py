@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 from spectral_diff.engine import fftw
-from spectral_diff.engine.arrays import scaled
+from spectral_diff.engine.arrays import mix
 from spectral_diff.engine.memory import require_memory
 from spectral_diff.model import checks, priors
 from spectral_diff.model.checks import ArrayIn
@@ -17,8 +17,9 @@ from spectral_diff.model.fourier import Fourier
 from spectral_diff.model.gaussian import Gaussian
 from spectral_diff.model.grid import Grid
 from spectral_diff.model.problem import Problem
-from spectral_diff.restore import measured, missing
+from spectral_diff.restore import measured
 from spectral_diff.restore.field import Field
+from spectral_diff.restore.observed import Observed
 from spectral_diff.restore.radial import Radial
 from spectral_diff.restore.whittle import fit_radial
 
@@ -33,60 +34,68 @@ _TOO_SHARP = (
 
 @dataclass(frozen=True, eq=False)
 class Scene:
-    """The data, less their mean, as channels that are independent or as one group.
+    """The model of an image, as groups of channels that are independent.
 
     Attributes:
         grid: The image's layout.
-        data: (C, *spatial). Holes hold any finite value.
         holes: A spatial mask of missing pixels, or None.
         psf: It sums to 1.
-        level: The mean that was taken off: a number per channel, or an image.
-        mixing: The orthogonal matrix that turns these channels back into the image's.
-        priors: For a spatial shape, the prior of each group of channels.
         size: The spatial shape of the periodic field.
+        level: The prior's mean: a number per channel, or an image.
+        mixing: The orthogonal matrix that turns the model's channels into the image's.
+        covariance: The prior, of zero mean, on a grid that has its channels first.
     """
 
     grid: Grid
     dtype: np.dtype
-    data: NDArray
     holes: NDArray | None
     psf: NDArray
+    size: Shape
     level: NDArray
     mixing: NDArray
-    priors: Callable[[Shape], list[Fourier]]
+    covariance: Callable[[Grid], Fourier]
     sigma: float
-    size: Shape
     notes: tuple[str, ...]
+
+    def problems(self, size: Shape) -> list[Problem]:
+        """The periodic problem of each group of channels, on a field of this size."""
+        forms = [form := self.covariance(Grid(size, self.grid.channels, 0))]
+        if form.basis is None:
+            forms = [Fourier.build(Grid(size, 1, 0), lam[None], None, 0.0) for lam in form.lam]
+        first = Problem(Gaussian.of(forms[0]), self.psf, self.sigma)
+        return [first.like(Gaussian.of(form), self.sigma, None) for form in forms]
 
     def fields(self, shape: Shape | None = None) -> list[Field]:
         """A field per group of channels; with `shape`, for a smaller image with the same border."""
         shape = shape or self.grid.spatial
         size = tuple((np.add(shape, self.size) - self.grid.spatial).tolist())
-        problems: list[Problem] = []
-        for form in self.priors(size):
-            prior = Gaussian.of(form)
-            first = problems[0] if problems else Problem(prior, self.psf, self.sigma)
-            problems.append(first.like(prior, self.sigma, None))
-        return [Field(problem, shape, self.holes) for problem in problems]
+        return [Field(problem, shape, self.holes) for problem in self.problems(size)]
 
-    def groups(self, fields: list[Field]) -> list[tuple[Field, NDArray]]:
-        return list(zip(fields, np.split(self.data, len(fields)), strict=True))
+    def completed(
+        self, fields: list[Field], seen: Observed, tolerance: float = 1e-4
+    ) -> list[NDArray]:
+        """Each group's v over its whole field, with the unseen pixels filled in."""
+        canvases = [np.zeros(field.form.grid.shape) for field in fields]
+        planes = [plane for v in canvases for plane in v[fields[0].crop]]
+        mix(self.mixing.T, list(seen.pixels), planes, before=seen.level)
+        return [field.complete(v, tolerance) for field, v in zip(fields, canvases, strict=True)]
 
-    def image(self, groups: list[NDArray]) -> NDArray:
+    def image(self, groups: list[NDArray], dtype: DTypeLike | None = None) -> NDArray:
         """The user's image, from the cropped groups."""
-        stack = groups[0] if len(groups) == 1 else _mixed(self.mixing, np.concatenate(groups))
-        return self.grid.as_given(scaled(stack, 1, self.level, self.dtype))
+        out = np.empty((self.grid.channels, *self.grid.spatial), dtype or self.dtype)
+        mix(self.mixing, [x for group in groups for x in group], list(out), after=self.level)
+        return self.grid.as_given(out)
 
     def prior(self) -> Gaussian:
         """The prior at the image's own shape."""
-        forms = self.priors(self.grid.spatial)
-        lam, basis = np.concatenate([form.lam for form in forms]), forms[0].basis
-        if len(forms) > 1:
-            basis = np.broadcast_to(
-                self.mixing[..., None] + 0j, (*self.mixing.shape, self.grid.size)
-            )
-        form = Fourier.build(self.grid, lam, basis, self.grid.as_given(self.level))
-        return Gaussian.of(form.astype(self.dtype))
+        form = self.covariance(replace(self.grid, channel_axis=0))
+        lam, basis = form.lam.astype(self.dtype, copy=False), form.basis
+        if basis is not None:
+            basis = basis.astype(np.result_type(lam, 1j), copy=False)
+        elif len(lam) > 1:
+            mixing = self.mixing[..., None].astype(np.result_type(lam, 1j))
+            basis = np.broadcast_to(mixing, (len(lam), *lam.shape))
+        return Gaussian.of(Fourier.build(self.grid, lam, basis, self.grid.as_given(self.level)))
 
 
 def read(
@@ -101,7 +110,7 @@ def read(
     spacing: ArrayIn | None,
     pedestal: float | None,
     centre: bool,
-) -> Scene:
+) -> tuple[Scene, Observed]:
     """Check the arguments of `deblur`, and fit what is not given."""
     values = checks.numbers(image, "image")
     grid = Grid.of(values.shape, channel_axis, "image")
@@ -112,35 +121,14 @@ def read(
     sigma = None if sigma is None else checks.number(sigma, "sigma", positive=True)
     steps = None if spacing is None else checks.per_axis(spacing, "spacing", len(grid.spatial))
 
-    data = scaled(grid.channels_first(values), dtype=float)
-    holes = missing.marked(grid, data, np.ma.getmask(image), mask)
-    if holes is not None:
-        data = missing.filled(data, holes)
-    if not periodic and (bars := missing.blank_bars(data)).any():
-        holes = bars if holes is None else holes | bars
-        data = missing.filled(data, holes)
-        notes.append("Blank bars along the image's edges were treated as missing, and filled in.")
-    level = data.mean(axis=tuple(range(1, data.ndim)), keepdims=True)
-    data -= level
-    identity = np.eye(grid.channels)
-    scene = Scene(
-        grid, checks.precision(values), data, holes, psf, level, identity, _unfitted, 0.0, size,
-        tuple(notes),
-    )  # fmt: skip
+    seen = Observed.of(grid, values, [np.ma.getmask(image), mask], bars=not periodic)
+    seen = replace(seen, notes=(*notes, *seen.notes))
     if prior is None or sigma is None:
-        fitted = _fitted(scene, sigma, steps, periodic)
+        scene = _fitted(seen, psf, size, sigma, steps, periodic)
         if prior is None:
-            return fitted
-        sigma = fitted.sigma
-    return _with_prior(replace(scene, sigma=sigma), prior, periodic)
-
-
-def _unfitted(size: Shape) -> list[Fourier]:
-    return []
-
-
-def _mixed(matrix: NDArray, stack: NDArray) -> NDArray:
-    return (matrix @ stack.reshape(len(stack), -1)).reshape(stack.shape)
+            return scene, seen
+        sigma = scene.sigma
+    return _with_prior(seen, psf, size, sigma, prior, periodic)
 
 
 def _field_size(spatial: Shape, psf: NDArray) -> Shape:
@@ -152,58 +140,67 @@ def _field_size(spatial: Shape, psf: NDArray) -> Shape:
     )
 
 
-def _radial_priors(radial: Radial, size: Shape) -> list[Fourier]:
-    grid = Grid(size, 1, 0)
-    return [Fourier.build(grid, lam[None], None, 0.0) for lam in radial.spectra(grid)]
+def _radial_prior(radial: Radial, grid: Grid) -> Fourier:
+    return Fourier.build(grid, radial.spectra(grid), None, 0.0)
 
 
-def _fitted(scene: Scene, sigma: float | None, spacing: NDArray | None, periodic: bool) -> Scene:
+def _fitted(
+    seen: Observed,
+    psf: NDArray,
+    size: Shape,
+    sigma: float | None,
+    spacing: NDArray | None,
+    periodic: bool,
+) -> Scene:
     """Fit radial priors to the principal components of the channels."""
-    seen = scene.grid.pixels - (0 if scene.holes is None else np.count_nonzero(scene.holes))
-    if seen < _FEWEST_PIXELS:
+    grid, holes = seen.grid, seen.holes
+    count = grid.pixels - (0 if holes is None else np.count_nonzero(holes))
+    if count < _FEWEST_PIXELS:
         raise ValueError(
-            f"image has {seen} usable pixels, and a fit needs {_FEWEST_PIXELS}. "
+            f"image has {count} usable pixels, and a fit needs {_FEWEST_PIXELS}. "
             "Give both `prior` and `sigma`."
         )
-    if scene.grid.channels > 1:
-        flat = scene.data.reshape(scene.grid.channels, -1)
-        mixing = np.linalg.eigh(flat @ flat.T)[1][:, ::-1]
-        scene = replace(scene, data=_mixed(mixing.T, scene.data), mixing=mixing)
     # Holes are refilled with draws from the last fit, until it settles (stochastic EM).
-    data, rng = scene.data, np.random.default_rng(0)
+    pixels, before, rng = seen.pixels, 0.0, np.random.default_rng(0)
     for _ in range(40):
-        radial, before = fit_radial(data, scene.psf, sigma, spacing, periodic), scene.sigma
-        scene = replace(scene, priors=partial(_radial_priors, radial), sigma=radial.sigma)
-        if scene.holes is None or abs(before / radial.sigma - 1) < 0.01 * seen / scene.grid.pixels:
+        radial = fit_radial(pixels, seen.level.ravel(), psf, sigma, spacing, periodic)
+        notes = seen.notes + (_TOO_SHARP,) * radial.too_sharp
+        scene = Scene(
+            grid, checks.precision(seen.pixels), holes, psf, size, seen.level, radial.mixing,
+            partial(_radial_prior, radial), radial.sigma, notes,
+        )  # fmt: skip
+        if holes is None or abs(before / radial.sigma - 1) < 0.01 * count / grid.pixels:
             break
-        spacing, groups = radial.spacing, scene.groups(scene.fields())
-        data = np.concatenate([(f.complete(x, 1) + f.doubt(rng, 1))[f.crop] for f, x in groups])
-    return replace(scene, notes=scene.notes + (_TOO_SHARP,) * radial.too_sharp)
+        spacing, before, fields = radial.spacing, radial.sigma, scene.fields()
+        pairs = zip(fields, scene.completed(fields, seen, 1), strict=True)
+        draws = [(v + field.doubt(rng, 1))[field.crop] for field, v in pairs]
+        pixels = grid.channels_first(scene.image(draws, float))
+    return scene
 
 
-def _with_prior(scene: Scene, prior: Gaussian, periodic: bool) -> Scene:
+def _with_prior(
+    seen: Observed, psf: NDArray, size: Shape, sigma: float, prior: Gaussian, periodic: bool
+) -> tuple[Scene, Observed]:
     """Use a given prior: as the field itself if it is larger than the image, or else resampled."""
-    form, grid = checks.instance(prior, "prior", Gaussian).fourier, scene.grid
+    form, grid = checks.instance(prior, "prior", Gaussian).fourier, seen.grid
     if (len(form.grid.spatial), form.grid.channels) != (len(grid.spatial), grid.channels):
         raise ValueError(
             f"prior must have the image's spatial axes and channels, but is {prior} for an image "
             f"of shape {grid.shape}. Check `channel_axis` on both."
         )
     larger = np.subtract(form.grid.spatial, grid.spatial)
-    size = form.grid.spatial if not periodic and larger.min() > 0 else scene.size
-    mean = form.grid.channels_first(prior.mean)
-    level = blurred = np.array([x.flat[0] for x in mean], float).reshape(scene.level.shape)
+    size = form.grid.spatial if not periodic and larger.min() > 0 else size
+    level = blurred = form.level().astype(float).reshape(seen.level.shape)
     if form.mu.shape[1] > 1:
         from scipy.ndimage import convolve
 
         if larger.min() < 0:
             raise ValueError(f"prior has a mean image, so it must cover the image; got {prior}.")
-        crop = (slice(None), *map(slice, grid.spatial))
+        mean, crop = form.grid.channels_first(prior.mean), (slice(None), *map(slice, grid.spatial))
         mode = "wrap" if size == form.grid.spatial else "nearest"
-        level, blurred = mean[crop], convolve(mean.astype(float), scene.psf[None], mode=mode)[crop]
-    data = scene.data + scene.level - blurred
-    return replace(scene, data=data, level=level, size=size, priors=partial(_resampled, form))
-
-
-def _resampled(form: Fourier, size: Shape) -> list[Fourier]:
-    return [priors.resampled(form, Grid(size, form.grid.channels, 0))]
+        level, blurred = mean[crop], convolve(mean.astype(float), psf[None], mode=mode)[crop]
+    scene = Scene(
+        grid, checks.precision(seen.pixels), seen.holes, psf, size, level, np.eye(grid.channels),
+        partial(priors.resampled, form), sigma, seen.notes,
+    )  # fmt: skip
+    return scene, replace(seen, level=blurred)

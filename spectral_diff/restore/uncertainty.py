@@ -1,7 +1,7 @@
-"""The posterior variance of each pixel.
+"""The posterior standard deviation of each pixel.
 
-It is the periodic problem's, which is exact and the same everywhere, plus what the doubt about
-the unseen pixels adds near them. Only that second part is estimated, from draws.
+Its square is the periodic problem's variance, which is exact and the same everywhere, plus what
+the doubt about the unseen pixels adds near them. Only that second part is estimated, from draws.
 """
 
 import math
@@ -9,25 +9,25 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from spectral_diff.engine.pool import summed
-from spectral_diff.model.fourier import Fourier
-from spectral_diff.model.gaussian import Gaussian
+from spectral_diff.engine.fftw import fast_length
+from spectral_diff.engine.pool import each, summed
+from spectral_diff.model.grid import Part
 from spectral_diff.model.problem import Problem
 from spectral_diff.restore.scene import Scene
 
-_LONGEST = 4096, 768, 64  # the side of the stand-in, for 1, 2 and 3 axes
+_LONGEST = 4096, 640, 80  # the side of the stand-in's field, for 1, 2 and 3 axes
 _PIXEL_DRAWS = 1 << 21  # spent on an estimate, where that gives enough draws and not too many
 
 
-def variance(scene: Scene) -> NDArray:
+def deviation(scene: Scene) -> NDArray:
     """(C, *spatial)."""
     spatial = scene.grid.spatial
-    inner = np.concatenate([_periodic(scene, form) for form in scene.priors(scene.size)])
+    inner = np.concatenate([_periodic(problem) for problem in scene.problems(scene.size)])
     inner = (scene.mixing**2 @ inner).reshape(-1, *[1] * len(spatial))
     if scene.holes is not None:
-        return inner + _added(scene, spatial)
+        return np.sqrt(inner + _added(scene, spatial), dtype=scene.dtype)
     if scene.size == spatial:
-        return np.broadcast_to(inner, scene.data.shape)
+        return np.broadcast_to(np.sqrt(inner, dtype=scene.dtype), (len(inner), *spatial))
 
     # A border's effect fades with distance, so a large image is stood for by a smaller one whose
     # middle is stretched. Away from the ends of an axis it varies slowly, and is smoothed along it.
@@ -35,19 +35,26 @@ def variance(scene: Scene) -> NDArray:
 
     borders = np.subtract(scene.size, spatial).tolist()
     longest = _LONGEST[len(spatial) - 1]
-    small = tuple(min(n, max(3 * k, longest)) for n, k in zip(spatial, borders, strict=True))
+    pairs = zip(spatial, borders, strict=True)
+    small = tuple(min(n, fast_length(max(4 * k, longest)) - k) for n, k in pairs)
     added = _added(scene, small)
-    for axis, (n, m, k) in enumerate(zip(spatial, small, borders, strict=True), 1):
+    for axis, (m, k) in enumerate(zip(small, borders, strict=True), 1):
         middle = added.swapaxes(0, axis)[k : m - k]
         if len(middle):
             middle[:] = uniform_filter1d(middle, k + 1, 0)
-        added = added.repeat(np.where(np.arange(m) == m // 2, n - m + 1, 1), axis)
-    return np.add(added, inner, out=added)
+    std = np.sqrt(inner + added, dtype=scene.dtype)
+    for axis, (n, m) in reversed(list(enumerate(zip(spatial, small, strict=True), 1))):
+        std = std.repeat(np.where(np.arange(m) == m // 2, n - m + 1, 1), axis)
+    return std
 
 
-def _periodic(scene: Scene, form: Fourier) -> NDArray:
-    problem = Problem(Gaussian.of(form), scene.psf, scene.sigma)
-    return problem.posterior(np.broadcast_to(0.0, form.grid.shape)).fourier.variance()
+def _periodic(problem: Problem) -> NDArray:
+    form = problem.prior.fourier
+
+    def work(part: Part) -> NDArray:
+        return form.per_pixel(part, problem.modes(part).posterior().variance)
+
+    return np.sum(each(work, form.grid.parts()), axis=0)
 
 
 def _added(scene: Scene, shape: tuple[int, ...]) -> NDArray:
@@ -57,7 +64,7 @@ def _added(scene: Scene, shape: tuple[int, ...]) -> NDArray:
 
     def work(draw: int) -> dict:
         doubts = (field.doubt([draw, i], 0.1) for i, field in enumerate(fields))
-        shifts = [f.problem.posterior(x).mean[f.crop] for f, x in zip(fields, doubts, strict=True)]
+        shifts = [f.mean(x) for f, x in zip(fields, doubts, strict=True)]
         return {"squares": np.concatenate(shifts) ** 2}
 
     squares = summed(work, range(draws), "Error bars")["squares"] / draws

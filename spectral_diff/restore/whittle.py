@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from spectral_diff.engine import fft
 from spectral_diff.engine.arrays import power
+from spectral_diff.engine.blas import serial_blas
 from spectral_diff.restore.curve import Bins, Curve
 from spectral_diff.restore.periodogram import Periodogram
 from spectral_diff.restore.radial import DIRECTIONS, Radial, around, direction, log_radius
@@ -20,12 +21,18 @@ _TURN = 0.3  # the expected change of log λ from one sector to the next
 _RINGS_PER_OCTAVE, _LEVELS = 8, 48  # bins in log |f| and in −log g
 
 
+@serial_blas()
 def fit_radial(
-    stack: NDArray, psf: NDArray, sigma: float | None, spacing: NDArray | None, periodic: bool
+    stack: NDArray,
+    levels: NDArray,
+    psf: NDArray,
+    sigma: float | None,
+    spacing: NDArray | None,
+    periodic: bool,
 ) -> Radial:
-    """Fit uncorrelated channels (C, *spatial) of zero mean, which share their noise level.
+    """Fit the principal components of a stack (C, *spatial), which share their noise level.
 
-    A volume's `spacing` is fitted too, if it is None.
+    `levels` are the channels' means. A volume's `spacing` is fitted too, if it is None.
     """
     shape, h = stack.shape[1:], fft.multiplier(psf, stack.shape[1:])
 
@@ -41,10 +48,10 @@ def fit_radial(
         if len(shape) != 2 or min(shape) < 16:
             return radial
         by_direction = _fit_directions(data, radial)
-        turned = data._replace(g=data.g * np.exp(around(by_direction, data.frequencies)))
+        turned = data._replace(g=data.g * around(by_direction, data.frequencies))
         return replace(_fit(turned, steps, sigma), by_direction=by_direction)
 
-    radial = fitted(raw := Periodogram.of(stack, psf, h, periodic))
+    radial = fitted(raw := Periodogram.of(stack, levels, psf, h, periodic))
     # A short window smears a steep spectrum outwards. The last fit tells by how much.
     for _ in range(2 if raw.short else 0):
         expected = power(h) * radial.spectra(raw.grid) + radial.sigma**2
@@ -95,7 +102,8 @@ def _fit(data: Periodogram, spacing: NDArray, sigma: float | None, capped: bool 
     curves = _curves(data, spacing, capped)
     fits = _shared(curves, sigma)
     log_lam = np.array([curve.at_knots @ x for curve, x in zip(curves, fits, strict=True)])
-    return Radial(curves[0].knots, log_lam, spacing, sigma or math.exp(fits[0][-1] / 2))
+    sigma = sigma or math.exp(fits[0][-1] / 2)
+    return Radial(curves[0].knots, log_lam, spacing, sigma, data.mixing)
 
 
 def _fit_spacing(data: Periodogram, sigma: float | None) -> NDArray:
@@ -107,7 +115,8 @@ def _fit_spacing(data: Periodogram, sigma: float | None) -> NDArray:
     def misfit(value: float) -> float:
         (curve,) = _curves(first, spacing := np.exp([value, 0, 0]))
         x = curve.fit(sigma)
-        radial = Radial(curve.knots, (curve.at_knots @ x)[None], spacing, math.exp(x[-1] / 2))
+        log_lam = (curve.at_knots @ x)[None]
+        radial = Radial(curve.knots, log_lam, spacing, math.exp(x[-1] / 2), np.eye(1))
         mean = data.g * radial.at(data.frequencies) + radial.sigma**2
         likelihood = (data.weight * (np.log(mean) + first.power / mean)).sum() / 2
         return likelihood + curve.penalty(x) + value**2

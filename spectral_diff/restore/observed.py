@@ -1,0 +1,89 @@
+"""The pixels of an image, and which of them were not observed."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from spectral_diff.engine.arrays import slabs
+from spectral_diff.engine.pool import each
+from spectral_diff.model import checks
+from spectral_diff.model.checks import ArrayIn
+from spectral_diff.model.grid import Grid
+
+_BARS = "Blank bars along the image's edges were treated as missing, and filled in."
+
+
+@dataclass(frozen=True, eq=False)
+class Observed:
+    """An image, which is not copied unless it has holes.
+
+    Attributes:
+        pixels: (C, *spatial), of any type. Holes hold the nearest value that was observed.
+        holes: A spatial mask of missing pixels, or None.
+        level: The mean to take off, which broadcasts against `pixels`.
+    """
+
+    grid: Grid
+    pixels: NDArray
+    holes: NDArray | None
+    level: NDArray
+    notes: tuple[str, ...]
+
+    @classmethod
+    def of(cls, grid: Grid, values: NDArray, masks: list[ArrayIn], bars: bool) -> "Observed":
+        """NaN and masked pixels are missing in all their channels; with `bars`, so is padding."""
+        pixels = grid.channels_first(values)
+        level, notes = _means(pixels), []
+        found = [_spatial(grid, x) for x in masks if x is not None and x is not np.ma.nomask]
+        if not np.isfinite(level).all():
+            found.append(np.isnan(pixels).any(axis=0))
+        holes = np.any(found, axis=0) if any(x.any() for x in found) else None
+        if holes is not None:
+            level = _means(pixels := _filled(pixels, holes))
+        if not np.isfinite(level).all():
+            raise ValueError(
+                "image holds inf. Set such pixels to NaN, to have them count as missing."
+            )
+        if bars and (blank := _blank_bars(pixels)).any():
+            holes = blank if holes is None else holes | blank
+            level = _means(pixels := _filled(pixels, holes))
+            notes.append(_BARS)
+        return cls(grid, pixels, holes, level, tuple(notes))
+
+
+def _means(pixels: NDArray) -> NDArray:
+    sums = each(lambda slab: [x.sum(dtype=float) for x in pixels[:, slab]], slabs(pixels, 1))
+    with np.errstate(invalid="ignore"):
+        return np.sum(sums, axis=0).reshape(-1, *[1] * pixels[0].ndim) / pixels[0].size
+
+
+def _spatial(grid: Grid, mask: ArrayIn) -> NDArray:
+    flags = checks.array(mask, "mask") != 0
+    if flags.shape not in (grid.shape, grid.spatial):
+        raise ValueError(f"mask must have the image's shape, {grid.shape}; got {flags.shape}.")
+    return flags if flags.shape == grid.spatial else grid.channels_first(flags).max(axis=0)
+
+
+def _blank_bars(pixels: NDArray) -> NDArray:
+    """Constant rows or columns at the edges that end in a step: padding, and not scene."""
+    bars = np.zeros(pixels.shape[1:], bool)
+    for axis in range(1, pixels.ndim) if pixels[0].ndim > 1 else ():
+        for way in (slice(None), slice(None, None, -1)):
+            lines, flags = pixels.swapaxes(0, axis)[way], bars.swapaxes(0, axis - 1)[way]
+            if lines[0].size < 16 or (lines[0] != lines[0].flat[0]).any():
+                continue
+            width = next((i for i, line in enumerate(lines) if (line != lines[0]).any()), 0)
+            if 0 < width < len(lines) - 2:
+                step, after = np.abs(np.diff(lines[width - 1 : width + 2].astype(float), axis=0))
+                flags[:width] |= step.mean() > 4 * after.mean()
+    return bars
+
+
+def _filled(pixels: NDArray, holes: NDArray) -> NDArray:
+    from scipy.ndimage import distance_transform_edt
+
+    if holes.all():
+        raise ValueError("image has no pixel left: all are NaN or masked. True means missing.")
+    nearest = distance_transform_edt(holes, return_distances=False, return_indices=True)
+    return np.array([plane[tuple(nearest)] for plane in pixels])
