@@ -12,7 +12,7 @@ from scipy import signal
 
 import spectral_diff as sd
 from spectral_diff import dense
-from spectral_diff.restore import field
+from spectral_diff.restore import field, uncertainty
 
 DATA = Path(__file__).parent / "data"
 SPOT = sd.psf.gaussian(1.5)
@@ -135,6 +135,25 @@ def test_units_are_kept(shot, scale, offset):
     close((scaled.mean - offset) / scale, plain.mean, 1e-4)
 
 
+def test_the_result_does_not_follow_the_callers_array(shot):
+    image, expected = shot[1].copy(), sd.deblur(shot[1], SPOT)
+    result = sd.deblur(image, SPOT)
+    np.testing.assert_array_equal(image, shot[1])
+    image[:] = 0
+    for _ in range(2):  # the second sample reuses the first one's factors
+        close(result.sample(rng=0), expected.sample(rng=0))
+    close(result.std, expected.std)
+
+
+def test_a_large_images_error_bars_match_those_of_its_own_field(monkeypatch):
+    prior = sd.Gaussian.matern((200, 210), 4, std=0.3)
+    options = {"image": np.zeros((170, 181)), "psf": SPOT, "prior": prior, "sigma": 0.01}
+    whole = sd.deblur(**options).std
+    monkeypatch.setattr(uncertainty, "_LONGEST", (1, 1, 1))
+    # 50 draws or more put an error of 10% on the growth at a corner, which is under half of std.
+    np.testing.assert_allclose(sd.deblur(**options).std, whole, rtol=0.2)
+
+
 def test_missing_pixels(shot):
     truth, image = shot
     holes = np.random.default_rng(0).random(image.shape) < 0.3
@@ -225,10 +244,12 @@ def test_a_psf_that_the_image_never_saw_is_reported(camera):
         sd.deblur(camera, sd.psf.motion(15))
 
 
-def test_blank_bars_are_missing(shot):
+@pytest.mark.parametrize("dtype", [float, np.uint16])
+def test_blank_bars_are_missing(shot, dtype):
+    truth, image = 1e4 * shot[0], (1e4 * shot[1]).clip(0).astype(dtype)
     with pytest.warns(UserWarning, match="bars"):
-        result = sd.deblur(np.pad(shot[1], ((20, 9), (0, 0))), SPOT)
-    assert rms(result.mean[20:-9] - shot[0]) < 1.02 * rms(sd.deblur(shot[1], SPOT).mean - shot[0])
+        result = sd.deblur(np.pad(image, ((20, 9), (0, 0))), SPOT)
+    assert rms(result.mean[20:-9] - truth) < 1.02 * rms(sd.deblur(image, SPOT).mean - truth)
 
 
 def test_shot_noise_is_reported(camera):

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from cases import cases, close, explicit, layouts, same_law
+from cases import cases, close, explicit, fixed_case, full_rank_prior, layouts, same_law
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import ndimage
@@ -70,6 +70,23 @@ def test_wasserstein_between_unrelated_gaussians(pair):
     prior = dense.Gaussian(pair[0].matrices.mean, pair[0].matrices.covariance)
     close(sd.wasserstein(first, second), dense.wasserstein(prior, pair[1].posterior()))
     close(sd.wasserstein(second, first), sd.wasserstein(first, second))
+
+
+@pytest.mark.parametrize(("spatial", "channels"), [((17, 5), 2), ((3,), 18)])
+def test_many_rows_of_odd_length_and_many_channels_match_dense(spatial, channels):
+    psf = np.ones((2,) * len(spatial)) / 4
+    case = fixed_case(spatial=spatial, channels=channels, axis=-1, psf=psf)
+    same_law(posterior := case.problem.posterior(case.v), case.posterior())
+    other = full_rank_prior(case.rng, spatial, channels, -1, False)[0]
+    for first in (posterior, full_rank_prior(case.rng, spatial, channels, -1, True)[0]):
+        close(sd.wasserstein(first, other), dense.wasserstein(explicit(first), explicit(other)))
+
+
+@given(cases())
+def test_a_gaussian_is_at_distance_zero_from_itself_in_another_basis(case):
+    prior = case.problem.prior
+    copy = sd.Gaussian(prior.spectrum, prior.mean, channel_axis=prior.channel_axis)
+    assert sd.wasserstein(prior, copy) < 1e-12
 
 
 @pytest.mark.parametrize("sides", [(3, 3), (4, 2), (1, 6), (7, 5)])

@@ -151,6 +151,13 @@ def test_the_cliff_is_where_the_chain_diverges(problem, sampler):
     close(found.cliff_share * found.cliff_weight, sampler.weight)
 
 
+def test_stability_names_the_frequency_that_sets_it():
+    spectrum = np.full((8, 10), 1e-3)
+    spectrum[1, 3] = spectrum[-1, -3] = 50
+    found = sd.stability(sd.DPS(), sd.Problem(sd.Gaussian(spectrum), [[1]], 0.05))
+    assert found.frequency == found.cliff_frequency == (1 / 8, 3 / 10)
+
+
 def test_nothing_diverges_without_a_prior_to_guide():
     problem = sd.Problem(sd.Gaussian(np.zeros(6)), [1.0], 0.1)
     assert sd.stability(sd.DPS(), problem).cliff_weight == math.inf

@@ -7,11 +7,13 @@ children under OpenMP, and aborts on concurrent calls under its own work queue.
 import contextlib
 import functools
 import itertools
+import math
 import operator
 import os
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
+from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
@@ -27,14 +29,23 @@ _local = threading.local()
 
 
 def get_threads() -> int:
-    """The number of threads in use: by default, the CPUs that this process may run on."""
+    """The number of threads in use: by default, the CPUs that this process may use."""
     if _threads is not None:
         return _threads
     if setting := os.environ.get("SPECTRAL_DIFF_THREADS"):
         if not setting.isdecimal() or int(setting) < 1:
             raise ValueError(f"SPECTRAL_DIFF_THREADS must be 1 or more, got {setting!r}.")
         return int(setting)
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return math.ceil(min(cpus or 1, _quota()))
+
+
+@functools.cache
+def _quota(root: Path = Path("/sys/fs/cgroup")) -> float:
+    """The CPUs' worth of time that a container allows, which the affinity does not show."""
+    files = (root / name for name in ("cpu.max", "cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"))
+    words = [word for file in files if file.exists() for word in file.read_text().split()]
+    return int(words[0]) / int(words[1]) if words and words[0].isdecimal() else math.inf
 
 
 def set_threads(count: int | None) -> None:

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from spectral_diff.engine import basis as bases
-from spectral_diff.engine import fft
+from spectral_diff.engine import eigen, fft
 from spectral_diff.engine.arrays import magnitude
 from spectral_diff.engine.memory import require_memory
 from spectral_diff.engine.pool import BLOCK, blocks, each
@@ -73,7 +73,7 @@ def from_matrices(
     computed: bool = False,
 ) -> Fourier:
     """From covariances `scale`·matrices (C, C, F). `computed` ones have an FFT's round-off."""
-    lam, basis = bases.diagonalise(matrices, scale)
+    lam, basis = eigen.diagonalise(matrices, scale)
     ends = np.array(each(lambda part: (lam[part].min(), lam[part].max()), grid.parts()))
     least, noise = ends.min(), 4 * np.finfo(lam.dtype).eps * np.abs(ends).max()
     if least < -noise * (16 if computed else 1):
@@ -97,7 +97,7 @@ def resampled(form: Fourier, grid: Grid) -> Fourier:
         share, below = share.reshape(-1, *[1] * (full.ndim - axis - 1)), below.astype(int)
         lower, upper = (full.take(below + i, axis, mode="wrap") for i in (0, 1))
         full = lower + share * (upper - lower)
-    lam, basis = bases.diagonalise(grid.fold(full, magnitude(full), "prior"))
+    lam, basis = eigen.diagonalise(grid.fold(full, magnitude(full), "prior"))
     return Fourier.build(grid, np.maximum(lam, 0), basis, 0.0)
 
 

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from spectral_diff.engine import fft
 from spectral_diff.engine.arrays import magnitude, power
-from spectral_diff.engine.basis import round_off
+from spectral_diff.engine.eigen import round_off
 from spectral_diff.engine.memory import require_memory
 from spectral_diff.engine.noise import Seed, Streams, normal
 from spectral_diff.engine.pool import BLOCK, blocks, each

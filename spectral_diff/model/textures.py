@@ -7,8 +7,7 @@ from collections.abc import Iterable
 import numpy as np
 from numpy.typing import NDArray
 
-from spectral_diff.engine import basis as bases
-from spectral_diff.engine import fft
+from spectral_diff.engine import eigen, fft
 from spectral_diff.engine.jit import kernel
 from spectral_diff.engine.memory import require_memory
 from spectral_diff.engine.pool import blocks, each
@@ -23,33 +22,36 @@ def from_texture(
     image: ArrayIn, channel_axis: int | None, periodic_component: bool, smoothing: float
 ) -> Fourier:
     if checks.number(smoothing, "smoothing", 0) > 0:
-        values = checks.array(image, "image")
-        return from_examples([values], channel_axis, periodic_component, smoothing)
+        return from_examples([image], channel_axis, periodic_component, smoothing, "image")
     values, top = checks.bounded(image, "image", copies=2)
     grid = Grid.of(values.shape, channel_axis, "image")
     waves = _waves(grid, values, periodic_component)
     mean = waves[:, 0].real / math.sqrt(grid.pixels)
     waves[:, 0] = 0
-    lam, basis = bases.rank_one(waves, (bases.round_off(waves.dtype) * top) ** 2)
+    lam, basis = eigen.rank_one(waves, (eigen.round_off(waves.dtype) * top) ** 2)
     return Fourier.build(grid, lam, basis, mean).astype(checks.precision(values))
 
 
 def from_examples(
-    images: Iterable[ArrayIn], channel_axis: int | None, periodic_component: bool, smoothing: float
+    images: Iterable[ArrayIn],
+    channel_axis: int | None,
+    periodic_component: bool,
+    smoothing: float,
+    name: str = "Each of images",
 ) -> Fourier:
     smoothing = checks.number(smoothing, "smoothing", 0)
     levels: list[NDArray] = []
     floor = 0.0
     for item in images:
-        image, top = checks.bounded(item, "images", copies=2)
+        image, top = checks.bounded(item, name, copies=2)
         if not levels:
-            grid = Grid.of(image.shape, channel_axis, "Each of images")
+            grid = Grid.of(image.shape, channel_axis, name)
             dtype = checks.precision(image)
             require_memory(32 * grid.channels * image.size, f"A spectrum of shape {image.shape}")
             total = np.zeros((grid.channels, grid.channels, grid.size), complex)
         if image.shape != grid.shape:
             raise ValueError(f"images must have one shape, got {grid.shape} and {image.shape}.")
-        floor = max(floor, bases.round_off(total.dtype) * top)
+        floor = max(floor, eigen.round_off(total.dtype) * top)
         levels.append(_add_periodogram(total, _waves(grid, image, periodic_component), floor))
     if not levels:
         raise ValueError("images is empty. Pass at least one image.")

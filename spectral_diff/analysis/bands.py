@@ -1,0 +1,119 @@
+"""An audit's evidence, by band of frequencies: its statistics, and what they say in words."""
+
+import itertools
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from spectral_diff.engine.jit import kernel
+from spectral_diff.model.grid import Grid
+
+_EDGES = np.array([0, 1 / 64, 1 / 32, 1 / 16, 1 / 8, 1 / 4, 3 / 8, 1])  # cycles per pixel
+_BAND_OF_RING = np.searchsorted(_EDGES, np.arange(64) / 64, "right") - 1
+
+
+@dataclass(frozen=True)
+class Band:
+    """The samples against the reference, in one band of frequencies on the support.
+
+    Attributes:
+        low: The band's lower edge, in cycles per pixel.
+        high: Its upper edge.
+        size: Its number of frequencies, over all channels.
+        bias: The root mean square bias, in the reference's standard deviations. It needs two
+            samples: with one, it counts as variance.
+        variance_ratio: The samples' variance over the reference's.
+    """
+
+    low: float
+    high: float
+    size: int
+    bias: float
+    variance_ratio: float
+
+
+@kernel
+def band_sums(
+    shift: NDArray, s2: NDArray, lam: NDArray, weight: NDArray, radius: NDArray, floor: float
+) -> NDArray:
+    """Each band's sums of (λ, shift, s2)/λ, and last the sums of those three where λ ≤ floor."""
+    sums = np.zeros((3, len(_EDGES)))
+    for i in range(len(lam)):
+        if lam[i] > floor:
+            band, size, scale = _BAND_OF_RING[int(64 * radius[i])], weight[i], weight[i] / lam[i]
+        else:
+            band, size, scale = len(_EDGES) - 1, weight[i] * lam[i], weight[i]
+        sums[0, band] += size
+        sums[1, band] += scale * shift[i]
+        sums[2, band] += scale * s2[i]
+    return sums
+
+
+def scored(sums: NDArray, n: int, grid: Grid) -> tuple[list[Band], NDArray]:
+    """The bands, and for each the normal scores of its mean and of its variance.
+
+    Whitened, each is a χ² variable, and all of them are independent.
+    """
+    (sizes, shifts, ratios), highest = sums, math.hypot(*(k // 2 / k for k in grid.spatial))
+    bands, scores = [], []
+    for i in np.flatnonzero(sizes):
+        size = int(sizes[i])
+        shift, ratio = shifts[i] / size, (ratios if n > 1 else shifts)[i] / size
+        bias = math.sqrt(max(shift - ratio / n, 0)) if n > 1 else math.nan
+        high = min(_EDGES[i + 1], highest)
+        bands.append(Band(float(_EDGES[i]), float(high), size, bias, float(ratio)))
+        tests = [(n * shift, size), (ratio, (n - 1) * size)]
+        scores.append([_score(*test) for test in tests[:n]])
+    return bands, np.array(scores)
+
+
+def _score(ratio: float, freedom: int) -> float:
+    """The standard normal value as extreme as χ² = ratio·freedom."""
+    from scipy.special import chdtr, chdtrc, ndtri
+
+    below, above = chdtr(freedom, ratio * freedom), chdtrc(freedom, ratio * freedom)
+    return float(np.fmax(np.fmin(ndtri(below) if below < above else -ndtri(above), 40), -40))
+
+
+def combined(scores: NDArray) -> float:
+    from scipy.special import chdtrc
+
+    return float(chdtrc(scores.size, (scores**2).sum())) if scores.size else 1.0
+
+
+def sentence(bands: list[Band], scores: NDArray, leaked: float) -> str:
+    clauses = []
+    if len(bands):
+        sizes = np.array([band.size for band in bands])
+        limit = min(3, np.abs(scores).max())
+        if run := _strongest(scores[:, -1] * (np.abs(scores[:, -1]) >= limit)):
+            ratio = np.average([bands[i].variance_ratio for i in run], weights=sizes[run])
+            shown = f"{ratio:.3g}" if abs(ratio - 1) < 0.1 else f"{round(ratio, 6):.2g}"
+            what = "variance" if scores.shape[1] == 2 else "squared error"
+            clauses.append(f"{what} {shown} of the truth {_where(bands, run)}")
+        biased = np.array([band.bias > 0 for band in bands]) & (scores[:, 0] >= limit)
+        if run := _strongest(scores[:, 0] * biased):
+            bias = math.sqrt(np.average([bands[i].bias ** 2 for i in run], weights=sizes[run]))
+            clauses.append(f"bias of {bias:.2g} standard deviations {_where(bands, run)}")
+    if leaked:
+        clauses.append(f"a part of norm {leaked:.2g} off the prior's support")
+    return ", and ".join(clauses) or "the samples' mean is nearer the truth than chance allows"
+
+
+def _strongest(scores: NDArray) -> list[int]:
+    """The run of neighbouring bands, with scores of one sign, that carries the most evidence."""
+    groups = itertools.groupby(range(len(scores)), lambda i: np.sign(scores[i]))
+    runs = [list(run) for sign, run in groups if sign]
+    return max(runs, key=lambda run: (scores[run] ** 2).sum(), default=[])
+
+
+def _where(bands: list[Band], run: list[int]) -> str:
+    low, high = bands[run[0]].low, bands[run[-1]].high
+    return {
+        (True, True): "at all frequencies",
+        (True, False): f"below {high:.2g} cycles per pixel",
+        (False, True): f"above {low:.2g} cycles per pixel",
+        (False, False): f"between {low:.2g} and {high:.2g} cycles per pixel",
+    }[run[0] == 0, run[-1] == len(bands) - 1]

@@ -1,0 +1,100 @@
+"""The engine's fast paths at sizes that dense matrices cannot reach, against NumPy."""
+
+import math
+
+import numpy as np
+import pytest
+from cases import close
+from hypothesis import example, given
+from hypothesis import strategies as st
+
+from spectral_diff.engine import fft, halves, jacobi, pool
+from spectral_diff.engine.cholesky import Factors
+
+# Round-off grows with the log of the size, and these stay under a hundred ulps.
+TOLERANCE = {np.float64: 1e-13, np.float32: 3e-5}
+shapes = st.lists(st.integers(1, 40), min_size=1, max_size=3).map(tuple)
+
+
+def half_of(full, ndim):
+    kept = full[..., : full.shape[-1] // 2 + 1]
+    return np.moveaxis(kept, -1, -ndim).reshape(*full.shape[:-ndim], -1)
+
+
+def complex_normal(rng, *shape):
+    return rng.normal(size=(*shape, 2)).view(complex)[..., 0]
+
+
+@given(shapes, st.integers(1, 3), st.sampled_from(list(TOLERANCE)))
+@example((131, 1031), 2, np.float64)  # several tiles of paired rows, and one row left over
+@example((190, 200, 3), 1, np.float64)  # a plane that is longer than a block
+@example((70_001,), 2, np.float32)
+def test_transforms(shape, count, dtype):
+    rng, axes = np.random.default_rng(0), range(1, len(shape) + 1)
+    x, weights = rng.normal(size=(count, *shape)), rng.normal(size=[min(n, 4) for n in shape])
+    waves = fft.forward(x, dtype)
+    close(waves, half_of(np.fft.fftn(x, axes=axes, norm="ortho"), len(shape)), TOLERANCE[dtype])
+    close(fft.inverse(waves, shape), x, TOLERANCE[dtype])
+
+    padded = np.pad(weights, [(0, n - k) for n, k in zip(shape, weights.shape, strict=True)])
+    full = np.fft.fftn(np.roll(padded, [-(k // 2) for k in weights.shape], range(len(shape))))
+    close(h := fft.multiplier(weights, shape), half_of(full, len(shape)), 1e-13)
+    blurred = fft.filtered(x, dtype, lambda y, at: np.copyto(y[:, at], y[:, at] * h[at]))
+    close(blurred, np.fft.ifftn(full * np.fft.fftn(x, axes=axes), axes=axes).real, TOLERANCE[dtype])
+
+    close(halves.unfold(h, shape), full, 1e-13)
+    folded, gap = halves.fold(full, shape, full.dtype, np.abs(full).max())
+    close(folded, h, 1e-13)
+    assert gap == 0
+
+
+def test_an_enormous_item_leaves_its_neighbours_alone():
+    x = np.random.default_rng(0).normal(size=(3, 17, 5))
+    x[1] *= 1e100
+    close(fft.inverse(fft.forward(x, float), (17, 5))[::2], x[::2], 1e-13)
+
+
+@given(st.integers(1, 6), st.integers(0, 6), st.sampled_from([1e-150, 1, 1e150]), st.booleans())
+@example(20, 7, 1, False)  # wide enough for LAPACK
+def test_eigenvalues(size, rank, scale, repeated):
+    rng = np.random.default_rng(size)
+    unitary = np.linalg.qr(complex_normal(rng, 300, size, size))[0]
+    values = 10.0 ** (
+        rng.integers(-1, 1, (300, size)) if repeated else -9 * rng.random((300, size))
+    )
+    values[:, rank:] *= -1e-3 * repeated
+    matrices = (unitary * values[:, None]) @ unitary.conj().swapaxes(1, 2)
+    found, vectors = jacobi.eigh(np.moveaxis(scale * matrices, 0, -1))
+    found, vectors = found.T / scale, np.moveaxis(vectors, -1, 0)
+    close(found, np.sort(values)[:, ::-1], 1e-13)
+    close(matrices @ vectors, vectors * found[:, None], 1e-13)
+    close(vectors.conj().swapaxes(1, 2) @ vectors - np.eye(size), np.zeros(matrices.shape), 1e-13)
+
+
+@given(st.integers(1, 30), st.integers(1, 150))
+def test_batched_solves(size, count):
+    rng = np.random.default_rng(size)
+    root, x = complex_normal(rng, count, size, 2 * size + 2), complex_normal(rng, size, count)
+    matrices = root @ root.conj().swapaxes(1, 2)
+    factors = Factors(matrices.reshape(count, -1).T.copy(), np.arange(size**2).reshape(size, size))
+    close(factors.solve(x.copy()).T, np.linalg.solve(matrices, x.T[..., None]), 1e-11)
+
+
+@pytest.mark.parametrize(
+    ("files", "quota"),
+    [
+        ({}, math.inf),
+        ({"cpu.max": "max 100000\n"}, math.inf),
+        ({"cpu.max": "150000 100000\n"}, 1.5),
+        ({"cpu/cpu.cfs_quota_us": "-1\n", "cpu/cpu.cfs_period_us": "100000\n"}, math.inf),
+        ({"cpu/cpu.cfs_quota_us": "50000\n", "cpu/cpu.cfs_period_us": "100000\n"}, 0.5),
+    ],
+)
+def test_threads_follow_a_containers_quota(tmp_path, monkeypatch, files, quota):
+    (tmp_path / "cpu").mkdir()
+    for name, text in files.items():
+        (tmp_path / name).write_text(text)
+    assert pool._quota(tmp_path) == quota
+    monkeypatch.delenv("SPECTRAL_DIFF_THREADS", raising=False)
+    monkeypatch.setattr(pool, "_quota", lambda: quota)
+    assert 1 <= pool.get_threads() < quota + 1
