@@ -57,11 +57,11 @@ def ratios():
         (lambda: sd.CGDM().law(colour, rgb), lambda: sd.CGDM().law(grey, w)),
     )
     single = w.astype(np.float32)
-    yield (
-        "Prior, posterior and a sample in float32, 2048²",
-        "float64",
-        (lambda: pipeline(single), lambda: pipeline(w)),
-    )
+    narrow = sd.Problem(sd.Gaussian.from_texture(single), grey.psf, grey.sigma)
+    calls = (lambda: pipeline(single), lambda: pipeline(w))
+    yield "Prior, posterior and a sample in float32, 2048²", "float64", calls
+    calls = (lambda: narrow.posterior(single).mean, lambda: grey.posterior(w).mean)
+    yield "The posterior mean in float32, 2048²", "float64", calls
 
     small, seen = deblurring(256)
     samples = small.posterior(seen).sample(1000, rng=0)

@@ -57,13 +57,10 @@ def mix(
     low, high = (np.broadcast_to(x, (len(out), *out[0].shape)) for x in (before, after))
 
     def work(slab: slice) -> None:
-        centred = [
-            np.subtract(x[slab], y[slab], dtype=float) for x, y in zip(planes, low, strict=True)
-        ]
+        pairs = zip(planes, low, strict=True)
+        centred = [np.subtract(x[slab], y[slab], dtype=float) for x, y in pairs]
         for row, target, offset in zip(matrix, out, high, strict=True):
-            target[slab] = sum(
-                (w * x for w, x in zip(row, centred, strict=True) if w), offset[slab]
-            )
+            target[slab] = sum((row[j] * centred[j] for j in np.flatnonzero(row)), offset[slab])
 
     each(work, blocks(len(out[0]), BLOCK * len(out[0]) // out[0].size))
 

@@ -14,8 +14,6 @@ from spectral_diff.engine.jit import kernel
 from spectral_diff.engine.pool import BLOCK, blocks, each
 
 Basis = NDArray | None
-
-
 RUN = 256  # frequencies that a kernel works on together
 
 

@@ -56,9 +56,9 @@ class Fourier:
             self.grid, basis, scaled(self.lam, dtype=dtype), scaled(self.mu, dtype=waves)
         )
 
-    def analyse(self, images: NDArray, dtype: DTypeLike | None = None) -> NDArray:
+    def analyse(self, images: NDArray) -> NDArray:
         """The modes (..., C, F) of images."""
-        return bases.rotate(self.basis, self.grid.forward(images, dtype))
+        return bases.rotate(self.basis, self.grid.forward(images))
 
     def synthesise(self, modes: NDArray) -> NDArray:
         """The images with these modes, which are destroyed."""
@@ -94,9 +94,7 @@ class Fourier:
 
         def work(part: Part) -> float:
             weight, mu = self.grid.weights(part[1]), self.mu[part].astype(complex, copy=False)
-            return np.einsum("i,i", weight, self.lam[part]) + np.einsum(
-                "i,i", weight[: len(mu)], power(mu)
-            )
+            return sum(np.einsum("i,i", weight[: len(x)], x) for x in (self.lam[part], power(mu)))
 
         return sum(each(work, self.grid.parts()))
 
