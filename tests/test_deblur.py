@@ -222,6 +222,34 @@ def test_a_tinted_grey_image_is_restored_as_the_grey_one(shot, tint):
     close(sd.deblur(shot[1][..., None] * tint, SPOT, -1).mean, expected, 1e-3)
 
 
+@pytest.mark.parametrize("sigma", [0, 0.003, 0.03])
+@pytest.mark.parametrize(("frequency", "width"), [(0.125, 1.2), (0.17, 1.2), (0.25, 0.8)])
+def test_a_grating_is_not_taken_for_noise(frequency, width, sigma):
+    scene = np.tile(np.sin(2 * np.pi * frequency * np.arange(210)), (210, 1))
+    truth, image = photographed(scene, psf := sd.psf.gaussian(width), sigma)
+    result = sd.deblur(image, psf)
+    assert result.sigma < 2.1 * sigma + 0.01
+    assert rms(result.mean - truth) < 0.5 * rms(image - truth)
+
+
+def test_the_fitted_spectrum_is_symmetric():
+    scene = sd.Gaussian.matern((200, 200), (1, 30)).sample(rng=0)
+    spectrum = sd.fit(photographed(scene, SPOT, 0.01)[1], SPOT).prior.spectrum
+    np.testing.assert_allclose(spectrum[1:, 0], spectrum[:0:-1, 0], rtol=1e-13)
+
+
+@pytest.mark.parametrize("unit", [1e-24, 1e21])
+def test_float32_in_extreme_units(shot, unit):
+    plain, image = sd.deblur(shot[1], SPOT), (unit * shot[1]).astype(np.float32)
+    result = sd.deblur(image, SPOT)
+    close(result.mean / unit, plain.mean, 1e-4)
+    close(result.std / unit, plain.std, 1e-4)
+    close(result.unconstrained, plain.unconstrained, 1e-3)
+    for build in (lambda: sd.fit(image, SPOT), lambda: sd.Gaussian.from_texture(image)):
+        with pytest.raises(ValueError, match="float32 cannot hold"):
+            build()
+
+
 def test_a_wide_psf(camera):
     truth, image = photographed(camera, psf := sd.psf.gaussian(10), 0.005)
     assert rms(sd.deblur(image, psf).mean - truth) < 0.9 * rms(image - truth)

@@ -38,7 +38,7 @@ class Band:
 def band_sums(
     shift: NDArray, s2: NDArray, lam: NDArray, weight: NDArray, radius: NDArray, floor: float
 ) -> NDArray:
-    """Each band's sums of (λ, shift, s2)/λ, and last the sums of those three where λ ≤ floor."""
+    """Each band's weighted sums of (λ, shift, s2)/λ; last, of (λ, shift, s2) where λ ≤ floor."""
     sums = np.zeros((3, len(_EDGES)))
     for i in range(len(lam)):
         if lam[i] > floor:

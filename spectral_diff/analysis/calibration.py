@@ -44,7 +44,8 @@ class Calibration:
         with np.errstate(all="ignore"):
             mse = np.float64(sums["squared_error"]) / math.prod(self.form.grid.shape)
             psnr = 10 * np.log10(self.peak**2 / np.array([mse + sums["variances"][0].mean(), mse]))
-            coverage = self._coverage(*np.sqrt(sums["variances"]))
+            finite = np.isfinite([mse, *sums["variances"].flat]).all()
+            coverage = self._coverage(*np.sqrt(sums["variances"])) if finite else 0.0
         sample, mean = np.fmax(psnr, -np.inf).tolist()
         return {"kl": float(sums["kl"]), "psnr": sample, "psnr_mean": mean, "coverage": coverage}
 
@@ -64,4 +65,4 @@ class Calibration:
             return (ndtr((reach - rows[part]) / scale) - ndtr((-reach - rows[part]) / scale)).sum()
 
         parts = [(c, block) for c in range(grid.channels) for block in blocks(rows.shape[1])]
-        return float(np.fmax(sum(each(work, parts)) / rows.size, 0))  # NaN comes from overflow
+        return float(sum(each(work, parts)) / rows.size)

@@ -1,5 +1,6 @@
 """Arithmetic on large arrays: in one pass, and shared out on the pool."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -23,10 +24,9 @@ def _power(z: NDArray, out: NDArray) -> None:
         out[i] = z[i].real * z[i].real + z[i].imag * z[i].imag
 
 
-def slabs(values: NDArray, axis: int = 0) -> list[slice]:
-    """Slices that cut an axis into pieces that fit in cache."""
-    length = values.shape[axis]
-    return blocks(length, 4 * BLOCK * length // values.size)
+def slabs(shape: tuple[int, ...], size: int = 4 * BLOCK) -> list[slice]:
+    """Slices that cut the first axis of an array into pieces of about `size` elements."""
+    return blocks(shape[0], size // math.prod(shape[1:]))
 
 
 def scaled(values: NDArray, factor: Any = 1, shift: Any = 0, dtype: Any = None) -> NDArray:
@@ -42,7 +42,7 @@ def scaled(values: NDArray, factor: Any = 1, shift: Any = 0, dtype: Any = None) 
         if np.ndim(shift) or shift:
             target[slab] += offset[slab]
 
-    each(work, slabs(target))
+    each(work, slabs(target.shape))
     return out
 
 
@@ -62,7 +62,7 @@ def mix(
         for row, target, offset in zip(matrix, out, high, strict=True):
             target[slab] = sum((row[j] * centred[j] for j in np.flatnonzero(row)), offset[slab])
 
-    each(work, blocks(len(out[0]), BLOCK * len(out[0]) // out[0].size))
+    each(work, slabs(out[0].shape, BLOCK))
 
 
 def taken(values: NDArray, index: NDArray) -> NDArray:
@@ -98,4 +98,4 @@ def magnitude(values: NDArray) -> float:
         return largest(values)
     outermost = np.argmax(np.abs(values.strides) * np.greater(values.shape, 1))
     values = values.swapaxes(0, int(outermost))
-    return float(np.max(each(lambda slab: largest(values[slab]), slabs(values))))
+    return float(np.max(each(lambda slab: largest(values[slab]), slabs(values.shape))))

@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from spectral_diff.engine import fftw
+from spectral_diff.engine.arrays import slabs
 from spectral_diff.engine.jit import kernel
 from spectral_diff.engine.pool import blocks, each
 
@@ -92,7 +93,7 @@ def multiplier(weights: NDArray, shape: tuple[int, ...]) -> NDArray:
         plan.execute()
         out[planes] = plan.target
 
-    each(work, blocks(len(out), _TILE // 2 // out[0].size))
+    each(work, slabs(out.shape, _TILE // 2))
     return out.reshape(-1)
 
 
@@ -168,5 +169,5 @@ def _all_planes(source: NDArray, target: NDArray, shape: tuple[int, ...], invers
     """Transform half spectra along all but the halved axis. `target` is contiguous."""
     if len(shape) > 1:
         old, new = (x.reshape(-1, *shape[:-1]) for x in (source, target))
-        parts = blocks(len(old), _TILE // 2 // old[0].size)
+        parts = slabs(old.shape, _TILE // 2)
         each(lambda part: _planes(old[part], new[part], inverse), parts)

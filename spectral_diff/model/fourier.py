@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from spectral_diff.engine import basis as bases
-from spectral_diff.engine.arrays import power, scaled
+from spectral_diff.engine.arrays import magnitude, power, scaled
 from spectral_diff.engine.memory import require_memory
 from spectral_diff.engine.noise import Seed, Streams, normal
 from spectral_diff.engine.pool import BLOCK, blocks, each
@@ -48,13 +48,18 @@ class Fourier:
         return self.mu.real.dtype
 
     def astype(self, dtype: DTypeLike) -> "Fourier":
+        """From float64 to the type of the user's image."""
         if dtype == self.dtype:
             return self
+        if (top := magnitude(self.lam)) and not 1e-36 < top < 1e38:
+            raise ValueError(
+                f"The image's spectrum peaks at {top:.3g}, which float32 cannot hold. "
+                "Pass the image as float64, or in other units."
+            )
         waves = np.result_type(dtype, 1j)
+        lam, mu = scaled(self.lam, dtype=dtype), scaled(self.mu, dtype=waves)
         basis = None if self.basis is None else scaled(self.basis, dtype=waves)
-        return Fourier(
-            self.grid, basis, scaled(self.lam, dtype=dtype), scaled(self.mu, dtype=waves)
-        )
+        return Fourier(self.grid, basis, lam, mu)
 
     def analyse(self, images: NDArray) -> NDArray:
         """The modes (..., C, F) of images."""

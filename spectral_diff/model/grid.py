@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from spectral_diff.engine import fft, halves
+from spectral_diff.engine.arrays import slabs
 from spectral_diff.engine.basis import Basis, rotate_block
 from spectral_diff.engine.pool import BLOCK, blocks, each
 from spectral_diff.model import checks
@@ -140,7 +141,7 @@ class Grid:
 
     def slabs(self) -> list[slice]:
         """Slices that cut the first axis of `half` into blocks."""
-        return blocks(self.half[0], BLOCK * self.half[0] // self.size)
+        return slabs(self.half, BLOCK)
 
     def frequencies(self, slab: slice = slice(None)) -> list[NDArray]:
         """Cycles per pixel along each spatial axis, as arrays that broadcast to `half`[slab]."""

@@ -102,9 +102,9 @@ def resampled(form: Fourier, grid: Grid) -> Fourier:
 
 
 def power_law(shape: Sequence[int], exponent: float, std: float, mean: ArrayIn) -> Fourier:
-    power, grid = -checks.number(exponent, "exponent", -20, 20) / 2, _grid(shape)
+    slope, grid = -checks.number(exponent, "exponent", -20, 20) / 2, _grid(shape)
     lowest = 1 / max(grid.spatial) ** 2
-    return _scaled(grid, lambda f: np.maximum(sum(x**2 for x in f), lowest) ** power, std, mean)
+    return _scaled(grid, lambda f: np.maximum(sum(x**2 for x in f), lowest) ** slope, std, mean)
 
 
 def matern(

@@ -37,6 +37,10 @@ class Curve:
         self.interval = np.searchsorted(self.knots, bins.log_radius, "right") - 1
         self.total = max(np.average(bins.power, weights=bins.size), 1e-100)
         self.observed = np.maximum(bins.power, 1e-14 * self.total)
+        # The power where least signal gets through bounds σ², so a grating cannot pass for noise.
+        quiet = np.argsort(bins.log_radius - np.log(bins.g + 1e-12))[-max(len(bins.g) // 5, 1) :]
+        power = np.average(self.observed[quiet], weights=bins.size[quiet])
+        self.quiet = max(power, 1e-10 * self.total)
         slopes = np.eye(count + 1)[1:-1]
         self.prior = np.vstack([np.diff(slopes, axis=0) / _BEND, slopes / _SLOPE_DOUBT])
         self.usual = np.append(0, np.full(count, _USUAL_SLOPE))
@@ -92,15 +96,13 @@ class Curve:
 
         floor = math.log(self.total)
         lower = np.concatenate([[floor - 60], np.full(len(steepest), -12), [floor - 23]])
-        upper = np.concatenate([[np.inf], steepest, [np.inf]])
+        upper = np.concatenate([[np.inf], steepest, [math.log(4 * self.quiet)]])
         x = least_squares(terms, guess, lower, upper)
         return x if sigma is None else np.append(x[:-1], 2 * math.log(sigma))
 
     def fit(self, sigma: float | None) -> NDArray:
         """The unknowns, for a given σ or a free one."""
-        bins = self.bins
-        quiet = np.argsort(bins.log_radius - np.log(bins.g + 1e-12))[-max(len(bins.g) // 5, 1) :]
-        noise = np.average(self.observed[quiet], weights=bins.size[quiet])
+        bins, noise = self.bins, self.quiet
         guess = np.append(self.usual[:-1], math.log(noise))
         bright = np.log(np.maximum(self.observed - noise, 0.1 * noise)) - self.ramps @ guess
         guess[0] = np.average(bright, weights=bins.g**2 + 1e-300)

@@ -86,17 +86,15 @@ class Deblurred(Frozen):
         It lies at frequencies where the signal is under a tenth of the noise (g λ < σ²/10), so it
         rests on the prior alone.
         """
-        problem = Problem(self.prior, self.psf, self.sigma)
+        problems = self._scene.problems(self._scene.grid.spatial)
 
-        def work(part: Part) -> dict:
-            modes = problem.modes(part)
+        def work(task: tuple[Problem, Part]) -> dict:
+            modes = task[0].modes(task[1])
             spread = modes.weight * modes.posterior().variance
-            return {
-                "all": spread.sum(),
-                "blind": spread.sum(where=modes.evidence < 1.1 * modes.sigma2),
-            }
+            blind = modes.evidence < 1.1 * modes.sigma2
+            return {"all": spread.sum(), "blind": spread.sum(where=blind)}
 
-        total = summed(work, self._scene.grid.parts())
+        total = summed(work, [(x, part) for x in problems for part in x.prior.fourier.grid.parts()])
         return float(total["blind"] / total["all"]) if total["all"] else 0.0
 
     def sample(self, n: int | None = None, *, rng: Seed = None) -> NDArray:

@@ -1,6 +1,6 @@
 """Least squares within bounds, by Levenberg and Marquardt's method.
 
-SciPy's `least_squares` reaches the same minima five times more slowly, on problems this small.
+SciPy's `least_squares` takes five times as long on problems this small.
 """
 
 from collections.abc import Callable
@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 _MOST_TRIALS = 200
+_LONGEST_STEP = 2.0  # the unknowns are logs and their slopes; a longer step can leave the valley
 
 
 def least_squares(
@@ -20,7 +21,8 @@ def least_squares(
     for _ in range(_MOST_TRIALS):
         curvature = jacobian.T @ jacobian
         curvature += np.diag(damping + 1e-12 * np.diag(curvature))
-        trial = x + _step(curvature, residuals @ jacobian, lower - x, upper - x)
+        step = _step(curvature, residuals @ jacobian, lower - x, upper - x)
+        trial = x + step / max(np.abs(step).max() / _LONGEST_STEP, 1)
         found, cost = terms(trial), residuals @ residuals
         gain = cost - found[0] @ found[0]
         if gain >= 0:

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from spectral_diff.engine.arrays import slabs
-from spectral_diff.engine.pool import each
+from spectral_diff.engine.pool import BLOCK, each
 from spectral_diff.model import checks
 from spectral_diff.model.checks import ArrayIn
 from spectral_diff.model.grid import Grid
@@ -21,7 +21,7 @@ class Observed:
     Attributes:
         pixels: (C, *spatial), of any type. Holes hold the nearest value that was observed.
         holes: A spatial mask of missing pixels, or None.
-        level: The mean to take off, which broadcasts against `pixels`.
+        level: What the model expects of `pixels`: their mean, or a given prior's after the blur.
     """
 
     grid: Grid
@@ -53,7 +53,8 @@ class Observed:
 
 
 def _means(pixels: NDArray) -> NDArray:
-    sums = each(lambda slab: [x.sum(dtype=float) for x in pixels[:, slab]], slabs(pixels, 1))
+    parts = slabs(pixels.shape[1:], 4 * BLOCK // len(pixels))
+    sums = each(lambda slab: [x.sum(dtype=float) for x in pixels[:, slab]], parts)
     with np.errstate(invalid="ignore"):
         return np.sum(sums, axis=0).reshape(-1, *[1] * pixels[0].ndim) / pixels[0].size
 

@@ -90,7 +90,8 @@ def _interpolated(tables: NDArray, places: NDArray) -> NDArray:
 @kernel
 def _interpolate(tables: NDArray, places: NDArray, out: NDArray) -> None:
     for i in range(len(places)):
-        place = min(max(places[i], 0.0), tables.shape[1] - 1.000001)
-        below, share = np.uint32(place), place - np.floor(place)
+        place = min(max(places[i], 0.0), tables.shape[1] - 1.0)
+        below = np.uint32(min(place, tables.shape[1] - 2.0))
+        share = place - below
         for c in range(len(tables)):
             out[c, i] = (1 - share) * tables[c, below] + share * tables[c, below + np.uint32(1)]

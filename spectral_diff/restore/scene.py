@@ -88,11 +88,9 @@ class Scene:
 
     def prior(self) -> Gaussian:
         """The prior at the image's own shape."""
-        form = self.covariance(replace(self.grid, channel_axis=0))
-        lam, basis = form.lam.astype(self.dtype, copy=False), form.basis
-        if basis is not None:
-            basis = basis.astype(np.result_type(lam, 1j), copy=False)
-        elif len(lam) > 1:
+        form = self.covariance(replace(self.grid, channel_axis=0)).astype(self.dtype)
+        lam, basis = form.lam, form.basis
+        if basis is None and len(lam) > 1:
             mixing = self.mixing[..., None].astype(np.result_type(lam, 1j))
             basis = np.broadcast_to(mixing, (len(lam), *lam.shape))
         return Gaussian.of(Fourier.build(self.grid, lam, basis, self.grid.as_given(self.level)))

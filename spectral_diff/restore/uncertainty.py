@@ -25,9 +25,9 @@ def deviation(scene: Scene) -> NDArray:
     inner = np.concatenate([_periodic(problem) for problem in scene.problems(scene.size)])
     inner = (scene.mixing**2 @ inner).reshape(-1, *[1] * len(spatial))
     if scene.holes is not None:
-        return np.sqrt(inner + _added(scene, spatial), dtype=scene.dtype)
+        return np.sqrt(inner + _added(scene, spatial)).astype(scene.dtype, copy=False)
     if scene.size == spatial:
-        return np.broadcast_to(np.sqrt(inner, dtype=scene.dtype), (len(inner), *spatial))
+        return np.broadcast_to(np.sqrt(inner).astype(scene.dtype), (len(inner), *spatial))
 
     # A border's effect fades with distance, so a large image is stood for by a smaller one whose
     # middle is stretched. Away from the ends of an axis it varies slowly, and is smoothed along it.
@@ -42,7 +42,7 @@ def deviation(scene: Scene) -> NDArray:
         middle = added.swapaxes(0, axis)[k : m - k]
         if len(middle):
             middle[:] = uniform_filter1d(middle, k + 1, 0)
-    std = np.sqrt(inner + added, dtype=scene.dtype)
+    std = np.sqrt(inner + added).astype(scene.dtype)
     for axis, (n, m) in reversed(list(enumerate(zip(spatial, small, strict=True), 1))):
         std = std.repeat(np.where(np.arange(m) == m // 2, n - m + 1, 1), axis)
     return std
