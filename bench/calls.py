@@ -118,8 +118,8 @@ def _mean(law, v):
     return law(v).mean
 
 
-def _std(gaussian):
-    return copy.copy(gaussian).std  # a copy forgets what was computed
+def _std(result):
+    return copy.copy(result).std  # on a copy, so that it is computed each time
 
 
 def _samplers(i, x, channels):
@@ -171,13 +171,9 @@ def _analyses(i, x, channels):
 
 
 def _restorations(i, x, channels):
-    def std():
-        results = [sd.deblur(i.blurred, i.psf, i.axis)]
-        return lambda: (results[0]._kept.pop("std", None), results[0].std)
-
     yield "fit", lambda: partial(sd.fit, i.blurred, i.psf, i.axis), {"fft": 1 + 2 / channels}
     yield "deblur", lambda: partial(sd.deblur, i.blurred, i.psf, i.axis), {"fft": 30}
-    yield "Deblurred.std", std, {"fft": 30}
+    yield "Deblurred.std", lambda: partial(_std, i.deblurred), {"fft": 30}
     yield "Deblurred.sample", lambda: i.deblurred.sample, {"fft": 30, "noise": 2}
     yield "command: compare", lambda: i.command("compare"), {"fft": 6, "noise": 2, "recursion": 5}
     yield "command: deblur", lambda: i.command("deblur", "-o", "out.npy"), {"fft": 30}

@@ -27,7 +27,7 @@ def fold(
         there = np.concatenate(twins, axis=1, dtype=dtype)
         return _fold(here, there, out[item], part.start, top, noise)
 
-    gap = max(each(work, _tiles(lead, len(opposite), kept)))
+    gap = max(each(work, _tiles(lead, len(opposite), max(32, BLOCK // kept))))
     return out.reshape(*lead, -1), gap
 
 
@@ -41,7 +41,7 @@ def unfold(half: NDArray, shape: tuple[int, ...]) -> NDArray:
         part, item = tile
         _unfold(columns[item], out[item], part.start, opposite[part])
 
-    each(work, _tiles(lead, len(opposite), kept))
+    each(work, _tiles(lead, len(opposite), max(64, 4 * BLOCK // kept)))
     return out.reshape(*lead, *shape)
 
 
@@ -51,8 +51,8 @@ def _opposite(shape: tuple[int, ...]) -> NDArray:
     return index[np.ix_(*(-np.arange(n) for n in index.shape))].reshape(-1)
 
 
-def _tiles(lead: tuple[int, ...], rows: int, kept: int) -> list[tuple[slice, tuple[int, ...]]]:
-    return list(itertools.product(blocks(rows, max(32, BLOCK // kept)), np.ndindex(lead)))
+def _tiles(lead: tuple[int, ...], rows: int, height: int) -> list[tuple[slice, tuple[int, ...]]]:
+    return list(itertools.product(blocks(rows, height), np.ndindex(lead)))
 
 
 @kernel
