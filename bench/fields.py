@@ -8,7 +8,7 @@ from skimage.restoration import uft, wiener
 
 import spectral_diff as sd
 from bench.common import agree, race, table, texture, versus
-from spectral_diff.engine import fft
+from spectral_diff.engine import fft, fftw
 
 
 def transform(image):
@@ -39,7 +39,7 @@ def prior_samples(side, length=10):
     lag = np.fft.fftfreq(side, 1 / side)
     covariance = np.exp(-np.hypot(*np.ix_(lag, lag)) / length)
     prior, padded = sd.Gaussian.from_autocovariance(covariance), side + 8 * length
-    wider = np.fft.fftfreq(n := fft.fast_length(padded), 1 / n)
+    wider = np.fft.fftfreq(n := fftw.fast_length(padded), 1 / n)
     larger = sd.Gaussian.from_autocovariance(np.exp(-np.hypot(*np.ix_(wider, wider)) / length))
     variogram = gaussianfft.variogram("exponential", 3 * length, 3 * length)
     field, axis = (

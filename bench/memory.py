@@ -1,9 +1,9 @@
 """Peak memory and growth of the time, for a prior, a problem, a law and a sample."""
 
 import json
-import resource
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import psutil
@@ -26,7 +26,8 @@ def one_case(*shape, dtype):
     before = psutil.Process().memory_info().rss
     image = rng.random(shape, dtype)
     time = seconds(lambda: job(image))
-    peak = 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    status = Path("/proc/self/status").read_text()  # getrusage would count the parent's peak
+    peak = 1024 * int(status.partition("VmHWM:")[2].split()[0])
     return [
         duration(time),
         1e9 * time / (shape[0] * shape[1]),

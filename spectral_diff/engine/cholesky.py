@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from spectral_diff.engine.jit import kernel
 from spectral_diff.engine.pool import blocks, each
 
-_GROUP = 1 << 20  # entries in the factors of a group, at most
+_LANES = 32  # systems in a group; with fewer, LLVM does not vectorise
 
 
 class Factors:
@@ -23,7 +23,7 @@ class Factors:
 
     def __init__(self, values: NDArray, layout: NDArray) -> None:
         size, count = len(layout), values.shape[1]
-        lanes = min(max(_GROUP // size**2 // 16 * 16, 16), 64, count)
+        lanes = min(_LANES, count)
         groups = -(-count // lanes)
         self._factors = np.empty((groups, size * (size + 1) // 2, 2, lanes))
         each(
@@ -33,7 +33,7 @@ class Factors:
 
     def solve(self, x: NDArray) -> NDArray:
         """Solve for the right-hand sides x (size, n), in place."""
-        parts = blocks(len(self._factors), 2**13 // len(x) ** 2)
+        parts = blocks(len(self._factors), 2**14 // len(x) ** 2)
         each(lambda part: _solve(self._factors, x, part.start, part.stop), parts)
         return x
 
