@@ -158,6 +158,14 @@ def test_stability_names_the_frequency_that_sets_it():
     assert found.frequency == found.cliff_frequency == (1 / 8, 3 / 10)
 
 
+@pytest.mark.parametrize("averaged", [False, True])
+def test_a_chain_that_overflows_covers_nothing(averaged):
+    image = 255 * np.random.default_rng(0).random((17, 12, 3))
+    problem = sd.Problem(sd.Gaussian.from_texture(image, -1), sd.psf.disc(1), 10, data_range=255)
+    (row,) = sd.compare(problem, sd.DPS(1e4), None if averaged else image, calibration=True)
+    assert (row.w2, row.coverage) == (math.inf, 0)
+
+
 def test_nothing_diverges_without_a_prior_to_guide():
     problem = sd.Problem(sd.Gaussian(np.zeros(6)), [1.0], 0.1)
     assert sd.stability(sd.DPS(), problem).cliff_weight == math.inf

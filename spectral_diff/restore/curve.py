@@ -37,7 +37,7 @@ class Curve:
         self.interval = np.searchsorted(self.knots, bins.log_radius, "right") - 1
         self.total = max(np.average(bins.power, weights=bins.size), 1e-100)
         self.observed = np.maximum(bins.power, 1e-14 * self.total)
-        # The power where least signal gets through bounds σ², so a grating cannot pass for noise.
+        # The power where least signal gets through bounds σ², or a grating would pass for noise.
         quiet = np.argsort(bins.log_radius - np.log(bins.g + 1e-12))[-max(len(bins.g) // 5, 1) :]
         power = np.average(self.observed[quiet], weights=bins.size[quiet])
         self.quiet = max(power, 1e-10 * self.total)
