@@ -8,7 +8,7 @@ from typing import Literal
 import numpy as np
 
 from spectral_diff.analysis.bands import Band, band_sums, combined, scored, sentence
-from spectral_diff.analysis.estimate import Estimate
+from spectral_diff.analysis.estimate import Estimate, mode_sums
 from spectral_diff.analysis.moments import Moments
 from spectral_diff.analysis.table import Table
 from spectral_diff.engine.arrays import magnitude
@@ -146,9 +146,9 @@ def _totals(law: Fourier, moments: Moments) -> tuple[dict, float]:
         (shift, s2), lam, weight = moments.at(part), law.lam[part], grid.weights(part[1])
         bands = band_sums(shift, s2, lam, weight, radius[part[1]], floor)
         here = real[(real >= part[1].start) & (real < part[1].stop)] - part[1].start
-        single = Estimate.sums(shift[here], s2[here], lam[here], weight[here])
+        single = mode_sums(shift[here], s2[here], lam[here], weight[here])
         weight[here] = 0
-        return {"bands": bands, "real": single, "complex": Estimate.sums(shift, s2, lam, weight)}
+        return {"bands": bands, "real": single, "complex": mode_sums(shift, s2, lam, weight)}
 
     total = summed(work, grid.parts())
     hidden, shifts, spreads = total["bands"][:, -1]

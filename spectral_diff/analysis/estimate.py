@@ -20,14 +20,9 @@ class Estimate:
     slow: float = math.inf
     fast: float = math.inf
 
-    @staticmethod
-    def sums(shift: NDArray, s2: NDArray, target: NDArray, weight: NDArray) -> NDArray:
-        """What `of` needs from modes with this |mean error|², sample variance and true variance."""
-        return np.array(_sums(shift, s2, target, weight))
-
     @classmethod
     def of(cls, n: int, real: NDArray, complex_: NDArray) -> "Estimate":
-        """From the `sums` of the modes that hold one real number, and of those that hold two.
+        """From `mode_sums` of the modes that hold one real number, and of those that hold two.
 
         A mode adds |b|² + (√V − √target)². Its sample deviation s has E s = c√V and a χ law with
         k degrees of freedom, which gives an unbiased estimate of each power of V.
@@ -72,7 +67,8 @@ class Estimate:
 
 
 @kernel
-def _sums(shift: NDArray, s2: NDArray, target: NDArray, weight: NDArray) -> tuple:
+def mode_sums(shift: NDArray, s2: NDArray, target: NDArray, weight: NDArray) -> NDArray:
+    """What `Estimate.of` needs from modes' |mean error|², sample variance and true variance."""
     a = b = c = d = e = f = g = h = k = 0.0
     for i in range(len(shift)):
         w, x, s, t = weight[i], shift[i], s2[i], target[i]
@@ -80,7 +76,7 @@ def _sums(shift: NDArray, s2: NDArray, target: NDArray, weight: NDArray) -> tupl
         a, b, c, d = a + w * x, b + w * s, c + w * mixed, d + w * t
         e, f, g, h = e + w * s * x, f + w * s * s, g + w * s * mixed, h + w * s * t
         k += w * t * t
-    return a, b, c, d, e, f, g, h, k
+    return np.array((a, b, c, d, e, f, g, h, k))
 
 
 def _chi_mean(k: int) -> float:

@@ -29,18 +29,16 @@ def slabs(shape: tuple[int, ...], size: int = 4 * BLOCK) -> list[slice]:
     return blocks(shape[0], size // math.prod(shape[1:]))
 
 
-def scaled(values: NDArray, factor: Any = 1, shift: Any = 0, dtype: Any = None) -> NDArray:
+def scaled(values: NDArray, factor: float = 1, shift: float = 0, dtype: Any = None) -> NDArray:
     """factor·values + shift as a new contiguous array."""
     out = np.empty(values.shape, dtype or values.dtype)
     axis = next((i for i, n in enumerate(out.shape) if n > 8), 0)
-    source, offset, target = (
-        x.swapaxes(0, axis) for x in (values, np.broadcast_to(shift, out.shape), out)
-    )
+    source, target = values.swapaxes(0, axis), out.swapaxes(0, axis)
 
     def work(slab: slice) -> None:
         np.multiply(source[slab], factor, out=target[slab], dtype=out.dtype, casting="same_kind")
-        if np.ndim(shift) or shift:
-            target[slab] += offset[slab]
+        if shift:
+            target[slab] += shift
 
     each(work, slabs(target.shape))
     return out

@@ -60,11 +60,7 @@ def diagonalise(matrices: NDArray, scale: float = 1.0) -> tuple[NDArray, Basis]:
         values = np.einsum("ccf->cf", matrices).real
         return values if values.flags.c_contiguous and scale == 1 else scaled(values, scale), None
     values = np.empty(matrices.shape[1:], matrices.real.dtype)
-    basis = (
-        matrices
-        if matrices.dtype.kind == "c"
-        else np.empty_like(matrices, matrices.dtype.char.upper())
-    )
+    basis = matrices.astype(np.result_type(matrices, 1j), copy=False)
 
     def work(block: slice) -> None:
         found, basis[..., block] = eigh(matrices[..., block])

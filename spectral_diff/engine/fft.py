@@ -126,7 +126,7 @@ def _forward_rows(
     pixels = stack.reshape(len(stack), -1, stack.shape[-1])
     count, rows, length = pixels.shape
     spectra = np.empty((count, length // 2 + 1, rows), np.result_type(dtype, 1j))
-    by_row = np.reshape(math.prod(np.ix_(*windows[:-1])), (-1, 1))
+    by_row = np.reshape(math.prod(np.ix_(*windows[:-1])), (-1, 1)) if windows else None
 
     def work(tile: tuple[slice, slice]) -> None:
         items, part = tile
@@ -135,8 +135,9 @@ def _forward_rows(
             plan.source[...] = pixels[tile]
         else:
             np.subtract(pixels[tile], levels[items, None, None], plan.source, casting="same_kind")
-        for window in (by_row[part], windows[-1]) if windows else ():
-            plan.source[...] *= window
+        if by_row is not None:
+            plan.source[...] *= by_row[part]
+            plan.source[...] *= windows[-1]
         plan.execute()
         _scatter(plan.target, spectra, items.start, part.start, (rows * length) ** -0.5)
 

@@ -44,9 +44,7 @@ def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
 
     def call(*arguments: Any) -> Any:
         arrays = [a for a in arguments if isinstance(a, np.ndarray)]
-        key = tuple(
-            [(a.dtype.num, a.ndim, a.flags.num & 0x403) for a in arrays]
-        )  # layout, writable
+        key = tuple((a.dtype.num, a.ndim, a.flags.num & 0x403) for a in arrays)  # layout, writable
         if key not in variants:
             copy = clone(function, "_".join("{}x{}x{}".format(*x) for x in key), {})
             variants.setdefault(key, serial(copy, on_disk=True, fastmath={"contract"}))

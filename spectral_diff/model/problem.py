@@ -163,7 +163,8 @@ class Problem(Frozen):
 
         def work(part: Part) -> None:
             if not form.lam[part].max():  # off the support, v says nothing
-                mean[part], mean[part][: len(form.mu[part])] = 0, form.mu[part]
+                mean[part] = 0
+                mean[part][: len(form.mu[part])] = form.mu[part]
                 return
             modes = self.modes(part)
             response = modes.posterior()

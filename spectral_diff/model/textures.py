@@ -52,7 +52,9 @@ def from_examples(
         if image.shape != grid.shape:
             raise ValueError(f"images must have one shape, got {grid.shape} and {image.shape}.")
         floor = max(floor, eigen.round_off(total.dtype) * top)
-        levels.append(_add_periodogram(total, _waves(grid, image, periodic_component), floor))
+        waves = _waves(grid, image, periodic_component)
+        levels.append(waves[:, 0].real.copy())
+        _add_periodogram(total, waves, floor)
     if not levels:
         raise ValueError("images is empty. Pass at least one image.")
     centred = np.array(levels) - np.mean(levels, axis=0)
@@ -61,16 +63,14 @@ def from_examples(
     if smoothing:
         _smooth(grid, total, smoothing)
     mean = np.mean(levels, axis=0) / math.sqrt(grid.pixels)
-    form = from_matrices(grid, total, mean, "images", 1 / len(levels), computed=smoothing > 0)
+    form = from_matrices(grid, total, mean, name, 1 / len(levels), computed=smoothing > 0)
     return form.astype(dtype)
 
 
-def _add_periodogram(total: NDArray, waves: NDArray, floor: float) -> NDArray:
-    """Add x xᴴ at each frequency, without the entries of x under `floor`. Returns x at f = 0."""
-    level = waves[:, 0].real.copy()
+def _add_periodogram(total: NDArray, waves: NDArray, floor: float) -> None:
+    """Add x xᴴ at each frequency, without the entries of x under `floor`."""
     parts = blocks(waves.shape[1], 8192)
     each(lambda part: _add_outer(total, waves, part.start, part.stop, floor**2), parts)
-    return level
 
 
 @kernel

@@ -74,7 +74,8 @@ class Field:
         """The posterior mean of the image, given the whole of v."""
 
         def gain(part: Part) -> NDArray:
-            return self.form.lam[part] * self.q[part] * self.problem.h[part[1]].conj()
+            modes = self.problem.modes(part)
+            return modes.posterior().slope(modes.h)
 
         return self.form.grid.multiply(v, gain, self.form.basis)[self.crop]
 
