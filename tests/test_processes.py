@@ -119,6 +119,25 @@ def test_ctrl_c_stops_a_long_call_and_the_next_works(call, problem, v):
     assert sd.compare(problem, sd.CGDM(), curves=True) == before
 
 
+@pytest.mark.skipif(not hasattr(signal, "pthread_kill"), reason="needs signals to threads")
+def test_ctrl_c_does_not_wait_for_holes_to_be_filled(monkeypatch):
+    released, finished = threading.Event(), threading.Event()
+
+    def long_transform(*_, **__):
+        assert threading.current_thread() is not threading.main_thread()
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+        released.wait(10)
+        finished.set()
+
+    monkeypatch.setattr("scipy.ndimage.distance_transform_edt", long_transform)
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    with pytest.raises(KeyboardInterrupt):
+        sd.deblur(np.ones((9, 9)), [[1]], mask=np.eye(9))
+    signal.signal(signal.SIGINT, previous)
+    assert not finished.is_set()
+    released.set()
+
+
 @pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="needs interval timers")
 def test_no_interrupt_is_lost_while_noise_is_drawn():
     code = """

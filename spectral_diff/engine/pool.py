@@ -118,6 +118,17 @@ def each(
     return results
 
 
+def aside(function: Callable[[], Result]) -> Result:
+    """Run one long call that releases the GIL on its own thread, so Ctrl-C need not wait."""
+    executor = ThreadPoolExecutor(1)
+    try:
+        future = executor.submit(function)
+    except RuntimeError:  # no thread starts once the main one has ended
+        return function()
+    executor.shutdown(wait=False)
+    return future.result()
+
+
 def summed(
     function: Callable[[Item], dict[str, Any]], items: Sequence[Item], label: str | None = None
 ) -> dict[str, Any]:

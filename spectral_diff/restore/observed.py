@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from spectral_diff.engine.arrays import slabs
-from spectral_diff.engine.pool import BLOCK, each
+from spectral_diff.engine.pool import BLOCK, aside, each
 from spectral_diff.model import checks
 from spectral_diff.model.checks import ArrayIn
 from spectral_diff.model.grid import Grid
@@ -86,5 +86,5 @@ def _filled(pixels: NDArray, holes: NDArray) -> NDArray:
 
     if holes.all():
         raise ValueError("image has no pixel left: all are NaN or masked. True means missing.")
-    nearest = distance_transform_edt(holes, return_distances=False, return_indices=True)
+    nearest = aside(lambda: distance_transform_edt(holes, None, False, return_indices=True))
     return np.array([plane[tuple(nearest)] for plane in pixels])
