@@ -17,8 +17,8 @@ from spectral_diff.model.distance import wasserstein
 from spectral_diff.model.gaussian import Gaussian
 from spectral_diff.model.problem import Problem
 from spectral_diff.model.units import convert
+from spectral_diff.restore.conjugate import ConvergenceError
 from spectral_diff.restore.deblur import Deblurred, deblur, fit
-from spectral_diff.restore.field import ConvergenceError
 from spectral_diff.samplers.affine import Affine, Solution, exact_start
 from spectral_diff.samplers.chain import DivergenceError
 from spectral_diff.samplers.cliff import Stability, stability, stability_limit

@@ -12,7 +12,7 @@ from scipy import signal
 
 import spectral_diff as sd
 from spectral_diff import dense
-from spectral_diff.restore import field, uncertainty
+from spectral_diff.restore import conjugate, uncertainty
 
 DATA = Path(__file__).parent / "data"
 SPOT = sd.psf.gaussian(1.5)
@@ -292,6 +292,6 @@ def test_a_constant_image_stays_constant(shape):
 
 
 def test_failing_to_converge_is_an_error(shot, monkeypatch):
-    monkeypatch.setattr(field, "MOST_ITERATIONS", 2)
+    monkeypatch.setattr(conjugate, "MOST_ITERATIONS", 2)
     with pytest.raises(sd.ConvergenceError):
         sd.deblur(shot[1], SPOT)

@@ -76,8 +76,10 @@ def test_batched_solves(size, count):
     rng = np.random.default_rng(size)
     root, x = complex_normal(rng, count, size, 2 * size + 2), complex_normal(rng, size, count)
     matrices = root @ root.conj().swapaxes(1, 2)
-    factors = Factors(matrices.reshape(count, -1).T.copy(), np.arange(size**2).reshape(size, size))
-    close(factors.solve(x.copy()).T, np.linalg.solve(matrices, x.T[..., None]), 1e-11)
+    factors = Factors(
+        matrices.reshape(count, -1).T.copy(), np.arange(size**2).reshape(size, size, 1)
+    )
+    close(factors.solve(x, x.copy()).T, np.linalg.solve(matrices, x.T[..., None]), 1e-11)
 
 
 @pytest.mark.parametrize(

@@ -52,7 +52,8 @@ def mix(
     after: NDArray | float = 0.0,
 ) -> None:
     """out[i] = Σ matrix[i, j] (planes[j] − before[j]) + after[i], for arrays of one shape."""
-    low, high = (np.broadcast_to(x, (len(out), *out[0].shape)) for x in (before, after))
+    low = np.broadcast_to(before, (len(planes), *out[0].shape))
+    high = np.broadcast_to(after, (len(out), *out[0].shape))
 
     def work(slab: slice) -> None:
         pairs = zip(planes, low, strict=True)

@@ -1,102 +1,134 @@
 """Many small positive definite systems, with the systems along the last axis.
 
 LAPACK takes them one at a time, and has no batched triangular solve. Here the loops vectorise
-across a group of systems. A factor is (entries, 2, lanes): the lower triangle row by row, in real
-and imaginary parts, with the diagonal inverted.
+across a group of systems. A factor is (entries, parts, lanes): the lower triangle row by row, with
+the diagonal inverted, in a real part and, if it has one, an imaginary part.
 """
 
 import numpy as np
 from numba.extending import register_jitable
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 from spectral_diff.engine.jit import kernel
 from spectral_diff.engine.pool import blocks, each
 
-_LANES = 32  # systems in a group; with fewer, LLVM does not vectorise
+_LANES = 32  # a group has a multiple of this many systems; with fewer, LLVM does not vectorise
 
 
 class Factors:
-    """The Cholesky factors of the matrices values[layout] (size, size, n), to precondition with.
+    """The Cholesky factors of the matrices values[layout].sum(axis=2).
 
-    The diagonal is raised by round-off's size, so that no pivot is lost to it.
+    `values` is (entries, n), real or complex, and `layout` is (size, size, terms). The matrices are
+    scaled to a first entry of 1, and `ridge` is added to their diagonals: to precondition, one of
+    round-off's size saves a pivot. The factors are computed in float64 and stored in `dtype`.
     """
 
-    def __init__(self, values: NDArray, layout: NDArray) -> None:
-        size, count = len(layout), values.shape[1]
-        lanes = min(_LANES, count)
+    def __init__(
+        self, values: NDArray, layout: NDArray, ridge: float = 1e-14, dtype: DTypeLike = float
+    ) -> None:
+        size, (_, count, parts) = len(layout), _parts(values).shape
+        groups = -(-count // (_LANES * min(max(2**12 // (parts * size**2), 1), 4)))
+        lanes = min(_LANES * -(-count // (_LANES * groups)), count)
         groups = -(-count // lanes)
-        self._factors = np.empty((groups, size * (size + 1) // 2, 2, lanes))
-        each(
-            lambda part: _factorise(values, layout, self._factors, part.start, part.stop),
-            blocks(groups, 2**20 // size**3),
-        )
+        self._factors = np.empty((groups, size * (size + 1) // 2, parts, lanes), dtype)
+        self._scales = np.pad(1 / values[layout[0, 0]].real.sum(axis=0), (0, lanes), "edge")
+        arguments = _parts(values), layout, self._scales, ridge, self._factors
+        each(lambda x: _factorise(*arguments, x.start, x.stop), blocks(groups, 2**21 // size**3))
 
-    def solve(self, x: NDArray) -> NDArray:
-        """Solve for the right-hand sides x (size, n), in place."""
-        parts = blocks(len(self._factors), 2**14 // len(x) ** 2)
-        each(lambda part: _solve(self._factors, x, part.start, part.stop), parts)
-        return x
+    def solve(self, x: NDArray, out: NDArray) -> NDArray:
+        """Solve for the right-hand sides x (size, n). `out` may be x."""
+        arguments = self._factors, self._scales, _parts(x), _parts(out)
+        parts = blocks(len(self._factors), 2**15 // len(x) ** 2)
+        each(lambda part: _solve(*arguments, part.start, part.stop), parts)
+        return out
+
+
+def _parts(values: NDArray) -> NDArray:
+    return values[..., None].view(float)
 
 
 @register_jitable(fastmath={"contract"}, forceinline=True)
 def _subtract(total: NDArray, a: NDArray, i: int, b: NDArray, j: int, sign: float) -> None:
     """total −= a[i] b[j], with the imaginary part of b[j] times `sign`."""
     i, j = np.uintp(i), np.uintp(j)  # type: ignore[assignment]
+    if len(total) == 1:
+        for n in range(total.shape[1]):
+            total[0, n] -= a[i, 0, n] * b[j, 0, n]
+        return
     for n in range(total.shape[1]):
         re, im = b[j, 0, n], sign * b[j, 1, n]
         total[0, n] -= a[i, 0, n] * re - a[i, 1, n] * im
         total[1, n] -= a[i, 0, n] * im + a[i, 1, n] * re
 
 
-@register_jitable(forceinline=True)
-def _load(total: NDArray, row: NDArray, group: int) -> None:
-    for n in range(total.shape[1]):
-        z = row[min(group * total.shape[1] + n, len(row) - 1)]
-        total[0, n], total[1, n] = z.real, z.imag
+@register_jitable(fastmath={"contract"}, forceinline=True)
+def _add(total: NDArray, values: NDArray, i: int, scales: NDArray, first: int) -> None:
+    """total += scales · values[i], from the system `first` on. The last one fills spare lanes."""
+    for part in range(len(total)):
+        for n in range(total.shape[1]):
+            at = np.uintp(min(first + n, values.shape[1] - 1))
+            total[part, n] += scales[np.uintp(first + n)] * values[i, at, part]
 
 
 @register_jitable(forceinline=True)
-def _store(out: NDArray, total: NDArray, scale: NDArray) -> None:
-    for n in range(len(scale)):
-        out[0, n], out[1, n] = scale[n] * total[0, n], scale[n] * total[1, n]
+def _move(out: NDArray, i: int, total: NDArray, factor: NDArray, j: int) -> None:
+    """out[i] = total · factor[j], which is real; and clear `total`."""
+    i, j = np.uintp(i), np.uintp(j)  # type: ignore[assignment]
+    for part in range(len(total)):
+        for n in range(total.shape[1]):
+            out[i, part, n], total[part, n] = factor[j, 0, n] * total[part, n], 0.0
 
 
 @kernel
-def _factorise(values: NDArray, layout: NDArray, factors: NDArray, start: int, stop: int) -> None:
-    lanes = factors.shape[3]
-    total = np.empty((2, lanes))
+def _factorise(
+    values: NDArray,
+    layout: NDArray,
+    scales: NDArray,
+    ridge: float,
+    factors: NDArray,
+    start: int,
+    stop: int,
+) -> None:
+    _, entries, parts, lanes = factors.shape
+    factor, total = np.zeros((entries, parts, lanes)), np.zeros((parts, lanes))
     for group in range(start, stop):
-        factor = factors[group]
         for i in range(len(layout)):
             for j in range(i + 1):
                 row, column = i * (i + 1) // 2, j * (j + 1) // 2
-                _load(total, values[layout[i, j]], group)
+                for term in range(layout.shape[2]):
+                    _add(total, values, layout[i, j, term], scales, group * lanes)
                 for k in range(j):
                     _subtract(total, factor, row + k, factor, column + k, -1.0)
                 if i > j:
-                    _store(factor[row + j], total, factor[column + j, 0])
+                    _move(factor, row + j, total, factor, column + j)
             for n in range(lanes):
-                raised = 1e-14 * values[layout[i, i], min(group * lanes + n, values.shape[1] - 1)]
-                factor[i * (i + 3) // 2, 0, n] = 1 / np.sqrt(total[0, n] + raised.real)
+                factor[i * (i + 3) // 2, 0, n] = 1 / np.sqrt(total[0, n] + ridge)
+            total[:] = 0
+        source, target = factor.reshape(-1), factors[group].reshape(-1)
+        for n in range(len(source)):
+            target[n] = source[n]
 
 
 @kernel
-def _solve(factors: NDArray, x: NDArray, start: int, stop: int) -> None:
-    lanes = factors.shape[3]
-    total, y, ones = np.empty((2, lanes)), np.empty((len(x), 2, lanes)), np.ones(lanes)
+def _solve(
+    factors: NDArray, scales: NDArray, x: NDArray, out: NDArray, start: int, stop: int
+) -> None:
+    parts, lanes = factors.shape[2:]
+    total, y = np.zeros((parts, lanes)), np.empty((len(x), parts, lanes))
     for group in range(start, stop):
-        factor = factors[group]
+        factor, first = factors[group], group * lanes
         for i in range(len(x)):
             row = i * (i + 1) // 2
-            _load(total, x[i], group)
+            _add(total, x, i, scales, first)
             for k in range(i):
                 _subtract(total, y, k, factor, row + k, 1.0)
-            _store(y[i], total, factor[row + i, 0])
+            _move(y, i, total, factor, row + i)
         for i in range(len(x) - 1, -1, -1):
-            _store(total, y[i], ones)
+            for part, n in np.ndindex(total.shape):
+                total[part, n] = y[i, part, n]
             for k in range(i + 1, len(x)):
                 _subtract(total, y, k, factor, k * (k + 1) // 2 + i, -1.0)
-            _store(y[i], total, factor[i * (i + 3) // 2, 0])
-            out = x[i, group * lanes : (group + 1) * lanes]
-            for n in range(len(out)):
-                out[n] = complex(y[i, 0, n], y[i, 1, n])
+            _move(y, i, total, factor, i * (i + 3) // 2)
+            for part in range(parts):
+                for n in range(min(lanes, x.shape[1] - first)):
+                    out[i, np.uintp(first + n), part] = y[i, part, n]

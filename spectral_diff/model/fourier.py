@@ -1,6 +1,7 @@
 """A stationary Gaussian as independent scalar modes: the form that all layers compute on."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -69,6 +70,12 @@ class Fourier:
         """The images with these modes, which are destroyed."""
         return self.grid.inverse(bases.rotate(self.basis, modes, back=True))
 
+    def times(self, modes: NDArray, gain: Callable[[Part], NDArray]) -> NDArray:
+        """New modes (C, F), with each block multiplied by `gain(part)`."""
+        out = np.empty_like(modes)
+        each(lambda part: np.multiply(modes[part], gain(part), out=out[part]), self.grid.parts())
+        return out
+
     def level(self) -> NDArray:
         """Each channel's mean over the pixels."""
         return bases.unrotated(self.basis, self.mu[:, :1]).real[:, 0] / math.sqrt(self.grid.pixels)
@@ -118,6 +125,10 @@ class Fourier:
 
     def sample(self, count: int, rng: Seed) -> NDArray:
         """`count` images, on a new first axis."""
+        return self.synthesise(self.draw(count, rng))
+
+    def draw(self, count: int, rng: Seed) -> NDArray:
+        """The modes of `count` images. Where they hold both f and −f, they are not Hermitian."""
         grid, streams = self.grid, Streams(rng)
         size = 2 * count * self.lam.size * self.mu.itemsize
         require_memory(size, f"Drawing {count} sample(s) of shape {grid.shape}")
@@ -139,4 +150,4 @@ class Fourier:
 
         groups = blocks(count, BLOCK // grid.size)
         each(work, [(items, part) for items in groups for part in grid.parts()], "Sampling")
-        return self.synthesise(modes)
+        return modes

@@ -158,7 +158,10 @@ class Problem(Frozen):
 
     def posterior(self, v: ArrayIn) -> Gaussian:
         """The exact law of x given the observation v."""
-        form, mean = self.prior.fourier, self.analyse(v)
+        return Gaussian.of(self.conditioned(self.analyse(v)))
+
+    def conditioned(self, v: NDArray) -> Fourier:
+        form, mean = self.prior.fourier, v  # the observation's modes become the mean's
         variance = np.zeros(mean.shape, mean.real.dtype)
 
         def work(part: Part) -> None:
@@ -172,7 +175,7 @@ class Problem(Frozen):
             variance[part] = response.variance
 
         each(work, form.grid.parts())
-        return Gaussian.of(Fourier(form.grid, form.basis, variance, mean))
+        return Fourier(form.grid, form.basis, variance, mean)
 
     def __repr__(self) -> str:
         return f"Problem(shape={self.prior.shape}, sigma={self.sigma:g})"

@@ -18,7 +18,7 @@ from spectral_diff.model.grid import Part
 from spectral_diff.model.problem import Problem
 from spectral_diff.restore import scene as scenes
 from spectral_diff.restore.field import Field
-from spectral_diff.restore.misfit import overshoot, shot_noise
+from spectral_diff.restore.misfit import misfits
 from spectral_diff.restore.observed import Observed
 from spectral_diff.restore.scene import Scene
 from spectral_diff.restore.uncertainty import deviation
@@ -35,17 +35,16 @@ class Deblurred(Frozen):
     sigma: float
     notes: tuple[str, ...]
     _scene: Scene
-    _completed: list[NDArray]  # v over the whole field, for each group of channels
+    _completed: list[NDArray]  # v's modes on the whole field, for each group of channels
     _kept: dict[str, Any]
 
     def __init__(self, scene: Scene, seen: Observed) -> None:
         fields = scene.fields()
         completed = scene.completed(fields, seen)
         means = [field.mean(v) for field, v in zip(fields, completed, strict=True)]
-        first, v, mean = fields[0], completed[0], scene.image(means)
-        notes = scene.notes + shot_noise(scene, first, v) + overshoot(v[first.crop], means[0])
+        notes = scene.notes + misfits(scene, seen, fields[0], completed[0], means[0][0])
         self._set(sigma=scene.sigma, notes=notes, _scene=scene, _completed=completed)
-        self._set(_kept={"mean": mean})
+        self._set(_kept={"mean": scene.image(means)})
 
     @property
     def mean(self) -> NDArray:
@@ -108,8 +107,9 @@ class Deblurred(Frozen):
         out, fields = np.empty((count, *self.mean.shape), self.mean.dtype), self._kept["fields"]
 
         def draw(field: Field, v: NDArray) -> NDArray:
-            law = field.problem.posterior(v + field.doubt(generator))
-            return law.sample(rng=generator)[field.crop]
+            doubt = field.doubt(generator)
+            doubt += v
+            return field.problem.conditioned(doubt).sample(1, generator)[0][field.crop]
 
         with progress("Sampling", count) as report:
             for i in range(count):

@@ -6,7 +6,19 @@ import numpy as np
 from numpy.typing import NDArray
 
 from spectral_diff.restore.field import Field
+from spectral_diff.restore.observed import Observed
 from spectral_diff.restore.scene import Scene
+
+Notes = tuple[str, ...]
+
+
+def misfits(scene: Scene, seen: Observed, field: Field, v: NDArray, mean: NDArray) -> Notes:
+    """Judged on a few pixels of the model's first channel, which has these modes and this mean."""
+    level = np.broadcast_to(seen.level, seen.pixels.shape)
+    pairs = zip(scene.mixing[:, 0], seen.pixels, level, strict=True)
+    image = np.sum([share * (_thinned(x) - _thinned(y)) for share, x, y in pairs], axis=0)
+    residual = scene.sigma**2 * _thinned(field.image(v, field.q.__getitem__)[0])
+    return _shot_noise(scene, image, residual) + _overshoot(image, _thinned(mean))
 
 
 def _thinned(plane: NDArray) -> NDArray:
@@ -14,12 +26,9 @@ def _thinned(plane: NDArray) -> NDArray:
     return plane[(slice(None, None, step),) * plane.ndim]
 
 
-def shot_noise(scene: Scene, field: Field, v: NDArray) -> tuple[str, ...]:
-    """Whether the residual of the first channel is much wider where it is bright."""
-    residual = scene.sigma**2 * _thinned(field.filter(field.q, v)[field.crop][0])
-    brightness = (_thinned(v[field.crop][0]) - residual) * math.copysign(
-        1, scene.mixing[:, 0].sum()
-    )
+def _shot_noise(scene: Scene, image: NDArray, residual: NDArray) -> Notes:
+    """Whether the residual is much wider where the image is bright."""
+    brightness = (image - residual) * math.copysign(1, scene.mixing[:, 0].sum())
     seen = np.ones(residual.shape, bool) if scene.holes is None else ~_thinned(scene.holes)
     squares = residual[seen][np.argsort(brightness[seen])] ** 2
     if len(squares) < 2000:
@@ -36,9 +45,8 @@ def shot_noise(scene: Scene, field: Field, v: NDArray) -> tuple[str, ...]:
     )
 
 
-def overshoot(image: NDArray, mean: NDArray) -> tuple[str, ...]:
-    """Whether the first channel swings far past the image's range, in both directions."""
-    before, after = _thinned(image[0]), _thinned(mean[0])
+def _overshoot(before: NDArray, after: NDArray) -> Notes:
+    """Whether the mean swings far past the image's range, in both directions."""
     margin = np.ptp(before) / 4
     if min(np.mean(after < before.min() - margin), np.mean(after > before.max() + margin)) < 1e-3:
         return ()

@@ -74,11 +74,14 @@ class Scene:
     def completed(
         self, fields: list[Field], seen: Observed, tolerance: float = 1e-4
     ) -> list[NDArray]:
-        """Each group's v over its whole field, with the unseen pixels filled in."""
-        canvases = [np.zeros(field.form.grid.shape) for field in fields]
-        planes = [plane for v in canvases for plane in v[fields[0].crop]]
-        mix(self.mixing.T, list(seen.pixels), planes, before=seen.level)
-        return [field.complete(v, tolerance) for field, v in zip(fields, canvases, strict=True)]
+        """The modes of each group's v over its whole field, with the unseen pixels filled in."""
+        canvas, completed, first = np.zeros(fields[0].form.grid.shape), [], 0
+        planes = list(canvas[fields[0].crop])
+        for field in fields:
+            rows = self.mixing.T[first : (first := first + len(planes))]
+            mix(rows, list(seen.pixels), planes, before=seen.level)
+            completed.append(field.fill(field.form.analyse(canvas), tolerance))
+        return completed
 
     def image(self, groups: list[NDArray], dtype: DTypeLike | None = None) -> NDArray:
         """The user's image, from the cropped groups."""
@@ -171,7 +174,7 @@ def _fitted(
             break
         spacing, before, fields = radial.spacing, radial.sigma, scene.fields()
         pairs = zip(fields, scene.completed(fields, seen, 1), strict=True)
-        draws = [(v + field.doubt(rng, 1))[field.crop] for field, v in pairs]
+        draws = [x.form.synthesise(v + x.doubt(rng, 1))[x.crop] for x, v in pairs]
         pixels = grid.channels_first(scene.image(draws, float))
     return scene
 

@@ -36,11 +36,11 @@ class Strip:
         needed, which = np.unique((gap[:, None] - gap) % spatial[axis], return_inverse=True)
         stack = np.moveaxis(lags.take(needed, axis + 2), axis + 2, 2).reshape(-1, *self.along)
         pairs = len(needed) * np.arange(channels**2).reshape(channels, 1, channels, 1)
-        layout = (pairs + which.reshape(len(gap), 1, len(gap))).reshape(size, size)
+        layout = (pairs + which.reshape(len(gap), 1, len(gap))).reshape(size, size, 1)
         self._factors = Factors(fft.forward(stack / math.sqrt(spatial[axis]), float), layout)
 
     def add_solution(self, target: NDArray, out: NDArray) -> None:
         """Solve on the strip for its part of `target`, and add the result to its part of `out`."""
         waves = fft.forward(taken(target, self.index).reshape(-1, *self.along), float)
-        solution = fft.inverse(self._factors.solve(waves), self.along, overwrite=True)
+        solution = fft.inverse(self._factors.solve(waves, waves), self.along, overwrite=True)
         add_at(out, self.index, solution.reshape(-1))

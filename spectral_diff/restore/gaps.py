@@ -1,0 +1,73 @@
+"""The solve for any set of unseen pixels, in any number of channels, by FFTs of the whole field."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from spectral_diff.engine import fft
+from spectral_diff.engine.arrays import add_at, taken
+from spectral_diff.engine.pool import each
+from spectral_diff.model.fourier import Fourier
+from spectral_diff.restore import conjugate
+from spectral_diff.restore.strip import Strip
+
+_WIDEST_STRIP = 512  # unknowns across a strip that is solved exactly
+
+
+class Gaps:
+    """The pixels outside `crop` and in `holes`, of a field whose precision has the spectrum `form`.
+
+    The preconditioner is a sum of solves: an exact one on the unseen strip beyond each axis, and a
+    circulant one on the holes.
+    """
+
+    def __init__(self, form: Fourier, crop: tuple[slice, ...], holes: NDArray | None) -> None:
+        self._form, unseen = form, np.ones(form.grid.shape, bool)
+        unseen[crop] = False if holes is None else holes
+        self._index, self._strips = np.flatnonzero(unseen), self._find_strips(unseen)
+        loose = np.ones(len(self._index), bool)
+        for strip in self._strips:
+            loose[strip.index] = False
+        self._loose = loose if loose.any() else None
+        if self._loose is not None:
+            # A hole has no waves longer than itself. Flattening Q below what it costs to raise all
+            # holes together suits single pixels and wide gaps alike.
+            floor = self._apply(form.lam, loose.astype(float))[loose].mean()
+            self._softened = 1 / (form.lam + floor / 4)
+
+    def _find_strips(self, unseen: NDArray) -> list[Strip]:
+        grid, axes = self._form.grid, range(unseen.ndim)
+        gaps = [np.flatnonzero(unseen.all(tuple(set(axes) - {axis}))) for axis in axes[1:]]
+        narrow = [x for x in enumerate(gaps) if 0 < len(x[1]) * grid.channels <= _WIDEST_STRIP]
+        if not narrow:
+            return []
+        matrices = self._form.matrices().reshape(-1, grid.size)
+        lags = fft.inverse(matrices, grid.spatial, overwrite=True).reshape(-1, *grid.shape)
+        return [Strip(unseen, axis, gap, lags) for axis, gap in narrow]
+
+    def fill(self, v: NDArray, tolerance: float) -> None:
+        """As `Field.fill`."""
+        form, canvas = self._form, np.zeros(self._form.grid.shape)
+        target = taken(form.synthesise(form.times(v, form.lam.__getitem__)).ravel(), self._index)
+
+        def apply(x: NDArray, out: NDArray) -> None:
+            out[:] = self._apply(form.lam, x, canvas)
+
+        x = conjugate.solve(apply, self._precondition, target, tolerance)
+        change = form.analyse(self._embed(x, canvas))
+        each(lambda part: np.subtract(v[part], change[part], out=v[part]), form.grid.parts())
+
+    def _embed(self, values: NDArray, canvas: NDArray) -> NDArray:
+        add_at(canvas.reshape(-1), self._index, values, keep=0.0)
+        return canvas
+
+    def _apply(self, gain: NDArray, values: NDArray, canvas: NDArray | None = None) -> NDArray:
+        """A filter, from the unseen pixels to them. `canvas` is zero at all others."""
+        grid = self._form.grid
+        image = self._embed(values, np.zeros(grid.shape) if canvas is None else canvas)
+        return taken(grid.multiply(image, gain.__getitem__, self._form.basis).ravel(), self._index)
+
+    def _precondition(self, residual: NDArray, out: NDArray) -> None:
+        loose = self._loose
+        out[:] = 0 if loose is None else loose * self._apply(self._softened, loose * residual)
+        for strip in self._strips:
+            strip.add_solution(residual, out)
