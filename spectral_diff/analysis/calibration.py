@@ -7,12 +7,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from spectral_diff.engine.pool import blocks, each
+from spectral_diff.engine.jit import kernel
+from spectral_diff.engine.pool import BLOCK, blocks, each
 from spectral_diff.model.grid import Part
 from spectral_diff.model.modes import Modes, Response
 from spectral_diff.model.problem import Problem
 
 _Z95 = 1.959963984540054
+_FAR, _BINS = 8.5, 256  # deviations past which a normal has no mass, and bins in one deviation
 
 
 class Calibration:
@@ -60,9 +62,28 @@ class Calibration:
             shifts = grid.channels_first(self.form.synthesise(self.shift))
         rows: NDArray = shifts.reshape(grid.channels, -1)
 
-        def work(part: Part) -> float:
-            reach, scale = _Z95 * std[part[0]], max(spread[part[0]], 1e-300)
-            return (ndtr((reach - rows[part]) / scale) - ndtr((-reach - rows[part]) / scale)).sum()
+        # Two values with a bin's mean and variance stand for its pixels, to better than 1e-9.
+        def covered(row: NDArray, reach: float, scale: float) -> float:
+            parts = blocks(len(row), 16 * BLOCK)
+            sums = np.sum(each(lambda x: _binned(row[x], reach, scale), parts), axis=0)
+            bins = np.flatnonzero(sums[:, 0])
+            count, first, second = sums[bins].T
+            half = np.sqrt(np.maximum(second / count - (first / count) ** 2, 0))
+            beyond = (bins + first / count + [half, -half]) / _BINS - _FAR
+            return (count * (ndtr(-beyond) - ndtr(-beyond - 2 * reach / scale))).sum() / 2
 
-        parts = [(c, block) for c in range(grid.channels) for block in blocks(rows.shape[1])]
-        return float(sum(each(work, parts)) / rows.size)
+        return float(sum(map(covered, rows, _Z95 * std, np.maximum(spread, 1e-300))) / rows.size)
+
+
+@kernel
+def _binned(shifts: NDArray, reach: float, scale: float) -> NDArray:
+    """Bins of (|shift| − reach)/scale, each with its sums of 1, x and x², for x within the bin."""
+    sums = np.zeros((int(2 * _FAR * _BINS) + 1, 3))
+    for i in range(len(shifts)):
+        beyond = (abs(shifts[i]) - reach) * (1 / scale)
+        place = _BINS * (_FAR + (max(beyond, -_FAR) if beyond < _FAR else _FAR))
+        k = np.uint32(place)
+        sums[k, 0] += 1
+        sums[k, 1] += place - k
+        sums[k, 2] += (place - k) ** 2
+    return sums

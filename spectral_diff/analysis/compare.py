@@ -145,14 +145,15 @@ def _measure(
     calibrator = Calibration(problem, v) if calibration else None
 
     def work(part: Part) -> dict[str, Any]:
-        modes, seen = problem.modes(part), None if v is None else v[part]
+        modes = chain.condensed(problem, part)
+        seen = None if v is None else v[part][: len(modes.lam)]
         jump, along = squared_curves(chain, modes, seen) if curves else (None, 0)
         output = chain.output(modes, jump)
         bias, spread = modes.distance(output, modes.posterior(), seen)
         sums: dict[str, Any] = {"bias": modes.total(bias), "spread": modes.total(spread)}
         sums["diverged"] = chain.diverged(modes, output)
         if squares is not None:
-            squares[:, *part] = bias, spread
+            squares[0][part], squares[1][part] = bias, spread
         if calibrator:
             sums |= calibrator.add(part, modes, output, seen, bias)
         return sums | {"curves": along}

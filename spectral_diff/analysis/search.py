@@ -40,11 +40,12 @@ def best(start: Tuned, problems: Problems, find: Callable[[Cost], Tuned], device
     if not listed:
         raise ValueError("problems is empty. Pass at least one Problem.")
     exact = [_stiffest(checks.instance(x, "problem", Problem)) for x in listed]
-    winner, least = start, _cost([_whole(start, x, device) for x in listed])
+    winner, least = start, math.inf
     with progress("Tuning", _ROUNDS) as report:
         for done in range(_ROUNDS):
             sketches = [(x, sketch(x, indices)) for x, indices in zip(listed, exact, strict=True)]
-            cost = partial(_sketched, sketches, partial(report, done))
+            _sketched(sketches, start)  # a fault in its rule shows here
+            cost = partial(_tried, sketches, partial(report, done))
             found = find(cost)
             actual = _cost([_whole(found, x, device) for x in listed])
             if actual < least:
@@ -52,6 +53,9 @@ def best(start: Tuned, problems: Problems, find: Callable[[Cost], Tuned], device
             if actual < cost(found) + 0.05:
                 break
             exact = [np.union1d(i, _missed(found, x)) for x, i in zip(listed, exact, strict=True)]
+    enough = 1.001 * len(listed) * math.exp(least) if least < _DIVERGED / 2 else math.inf
+    if (before := _cost([_whole(start, x, device, enough) for x in listed])) <= least:
+        winner, least = start, before
     if least >= _DIVERGED / 2:
         raise DivergenceError(
             f"No setting was found at which {start.name} does not diverge. Tune its weight or "
@@ -61,7 +65,8 @@ def best(start: Tuned, problems: Problems, find: Callable[[Cost], Tuned], device
 
 
 def _stiffest(problem: Problem) -> NDArray:
-    parts = problem.prior.fourier.grid.parts()
+    form = problem.prior.fourier
+    parts = [x for x in form.grid.parts() if x[0] == 0 or form.lam[x].max()]
     return worst(problem, parts, lambda modes: modes.lam * modes.g, 192)[1]
 
 
@@ -83,21 +88,31 @@ def _sums(chain: Chain, problem: Problem, modes: Modes) -> dict:
     return {"square": squares.sum() / math.prod(problem.prior.shape), "diverged": diverged}
 
 
-def _whole(sampler: Affine, problem: Problem, device: str) -> dict:
-    chain = sampler.chain(problem, device)
+def _whole(sampler: Affine, problem: Problem, device: str, enough: float = math.inf) -> dict:
+    """The sums over the spectrum; or over a part of it, if the square there exceeds `enough`."""
+    chain, lower = sampler.chain(problem, device), 0.0
 
     def work(part: Part) -> dict:
-        return _sums(chain, problem, problem.modes(part))
+        nonlocal lower
+        if lower > enough:
+            return {}
+        sums = _sums(chain, problem, chain.condensed(problem, part))
+        lower += sums["square"]
+        return sums
 
     return summed(work, chain.parts(problem), sampler.name)
 
 
-def _sketched(sketches: list[tuple[Problem, Modes]], tick: Callable, sampler: Affine) -> float:
+def _sketched(sketches: list[tuple[Problem, Modes]], sampler: Affine) -> float:
+    with np.errstate(all="ignore"):
+        return _cost([_sums(sampler.chain(x), x, modes) for x, modes in sketches])
+
+
+def _tried(sketches: list[tuple[Problem, Modes]], tick: Callable, sampler: Affine) -> float:
     tick()
     try:
-        with np.errstate(all="ignore"):
-            return _cost([_sums(sampler.chain(x), x, modes) for x, modes in sketches])
-    except RuleError:  # the rule compiled for the start, so these values are outside its domain
+        return _sketched(sketches, sampler)
+    except RuleError:  # the rule worked for the start, so these values are outside its domain
         return 4 * _DIVERGED
 
 

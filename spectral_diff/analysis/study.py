@@ -61,7 +61,8 @@ def _causes(problem: Problem, sampler: Affine, v: NDArray | None, support: bool)
     yardstick = CGDM(schedule=sampler.schedule, solver=solver, start=exact_start).chain(problem)
 
     def work(part: Part) -> dict:
-        modes, seen = problem.modes(part), None if v is None else v[part]
+        modes = own.condensed(problem, part)
+        seen = None if v is None else v[part][: len(modes.lam)]
         jump, truth, best = own.jump(modes), modes.posterior(), yardstick.output(modes)
         law, exact = (x.output(modes, jump) for x in (own, started))
         pairs = (law, truth), (law, exact), (exact, best), (best, truth)

@@ -32,9 +32,9 @@ class Plan(NamedTuple):
             step()
 
 
-def fast_length(length: int) -> int:
+def fast_length(length: int, multiple: int = 8) -> int:
     """A length from this one up that transforms quickly. FFTW vectorises multiples of 8 best."""
-    return 8 * int(_pyfftw().next_fast_len(-(-length // 8)))
+    return multiple * int(_pyfftw().next_fast_len(-(-length // multiple)))
 
 
 def plan(shape: tuple[int, ...], dtype: np.dtype, inverse: bool) -> Plan:

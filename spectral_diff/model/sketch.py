@@ -5,13 +5,14 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import NDArray
 
-from spectral_diff.engine.arrays import power
-from spectral_diff.engine.pool import each
+from spectral_diff.engine.arrays import magnitude, power
+from spectral_diff.engine.jit import kernel
+from spectral_diff.engine.pool import BLOCK, each
 from spectral_diff.model.grid import Part
 from spectral_diff.model.modes import Modes, join
 from spectral_diff.model.problem import Problem
 
-_WIDTH = 0.4  # of a bin, in log λ and in log g
+_ONE = np.float64(1).view(np.int64)
 
 
 def worst(
@@ -37,30 +38,47 @@ def sketch(problem: Problem, exact: NDArray) -> Modes:
     It serves errors averaged over observations, which see only |μ|², g and Re h.
     """
     form, unit = problem.prior.fourier, problem.data_range**2
-    top = max(float(form.lam.max()), unit)
+    top = max(magnitude(form.lam), unit)
     # Below these, errors are close to linear in λ and g, and one bin is enough.
     lam_floor, g_floor = 1e-3 * min(problem.sigma**2, 1e-4 * unit), 1e-2 * problem.sigma**2 / top
-    rows = int(np.log1p(top / lam_floor) / _WIDTH) + 3
+    rows = int(_bin(np.array([top]), lam_floor)[0]) + 1
 
-    def work(part: Part) -> tuple[Modes, NDArray]:
+    def work(part: Part) -> tuple[Modes, NDArray, NDArray]:
         modes = problem.modes(part)
         here = exact - part[0] * form.grid.size - part[1].start
         kept = modes.take(here := here[(here >= 0) & (here < len(modes.lam))])
         modes.weight[here] = 0
-        row, column = (
-            np.ceil(np.log1p(x / floor) / _WIDTH).astype(int)
-            for x, floor in ((modes.lam, lam_floor), (modes.g, g_floor))
-        )
-        key = row + rows * column
-        terms = (np.ones(len(key)), modes.lam, modes.g, modes.h.real, power(modes.mu))
-        weighted = (x * modes.weight[: len(x)] for x in terms)
-        return kept, np.array([np.bincount(key[: len(x)], x, key.max() + 1) for x in weighted])
+        keys = _bin(modes.lam, lam_floor) + rows * _bin(modes.g, g_floor)
+        first, mu2 = keys.min(), power(modes.mu)
+        sums = np.zeros((keys.max() + 1 - first, 5))
+        _add(sums, keys - first, modes.weight, modes.lam, modes.g, modes.h, mu2)
+        return kept, first + np.flatnonzero(sums[:, 0]), sums[sums[:, 0] > 0]
 
-    kept, sums = zip(*each(work, form.grid.parts()), strict=True)
-    total = np.zeros((5, max(x.shape[1] for x in sums)))
-    for x in sums:
-        total[:, : x.shape[1]] += x
+    kept, keys, sums = zip(*each(work, form.grid.parts(2 * BLOCK)), strict=True)
+    total = np.array([np.bincount(np.concatenate(keys), x, 1) for x in np.concatenate(sums).T])
     total = total[:, total[0] > 0]
     lam, g, real, mu2 = total[1:] / total[0]
     h = real + 1j * np.sqrt(np.maximum(g - real**2, 0))
     return join([*kept, Modes(lam, h, g, np.sqrt(mu2) + 0j, total[0], problem.sigma**2)])
+
+
+@kernel
+def _bin(values: NDArray, floor: float) -> NDArray:
+    """Two bins per octave of 1 + value/floor, read off its bits; and one for zero."""
+    return (((1 + values * (1 / floor)).view(np.int64) - _ONE) >> 51) + (values > 0)
+
+
+@kernel
+def _add(
+    sums: NDArray,
+    keys: NDArray,
+    weight: NDArray,
+    lam: NDArray,
+    g: NDArray,
+    h: NDArray,
+    mu2: NDArray,
+) -> None:
+    for i in range(len(keys)):
+        terms = 1.0, lam[i], g[i], h[i].real, mu2[i] if i < len(mu2) else 0.0
+        for j in range(5):
+            sums[np.uintp(keys[i]), j] += weight[i] * terms[j]

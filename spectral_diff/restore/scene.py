@@ -116,14 +116,17 @@ def read(
     values = checks.numbers(image, "image")
     grid = Grid.of(values.shape, channel_axis, "image")
     psf, notes = measured.prepare(psf, grid.spatial, pedestal, centre)
-    size = grid.spatial if periodic else _field_size(grid.spatial, psf)
-    need = 8 * math.prod(size) * (4 + 5 * grid.channels)
+    borders = [0] * psf.ndim if periodic else _borders(grid.spatial, psf)
+    need = 8 * math.prod(np.add(grid.spatial, borders).tolist()) * (4 + 5 * grid.channels)
     require_memory(need, f"Deblurring an image of shape {grid.shape}")
     sigma = None if sigma is None else checks.number(sigma, "sigma", positive=True)
     steps = None if spacing is None else checks.per_axis(spacing, "spacing", len(grid.spatial))
 
     seen = Observed.of(grid, values, [np.ma.getmask(image), mask], bars=not periodic)
     seen = replace(seen, notes=(*notes, *seen.notes))
+    multiple = 1 if seen.holes is None else 8  # holes cost FFTs; a plain border costs its width
+    pairs = zip(grid.spatial, borders, strict=True)
+    size = tuple(fftw.fast_length(n + k, multiple) if k else n for n, k in pairs)
     if prior is None or sigma is None:
         scene = _fitted(seen, psf, size, sigma, steps, periodic)
         if prior is None:
@@ -132,13 +135,11 @@ def read(
     return _with_prior(seen, psf, size, sigma, prior, periodic)
 
 
-def _field_size(spatial: Shape, psf: NDArray) -> Shape:
+def _borders(spatial: Shape, psf: NDArray) -> list[int]:
     """Room for the PSF's reach on both sides, and for opposite edges to be unrelated."""
     gap, most = (16, 192) if len(spatial) < 3 else (8, 40)
-    borders = (min(measured.extent(psf, axis, 0.001) + gap, most) for axis in range(psf.ndim))
-    return tuple(
-        fftw.fast_length(n + k) if n > 1 else 1 for n, k in zip(spatial, borders, strict=True)
-    )
+    reaches = (measured.extent(psf, axis, 0.001) for axis in range(psf.ndim))
+    return [min(k + gap, most) * (n > 1) for n, k in zip(spatial, reaches, strict=True)]
 
 
 def _radial_prior(radial: Radial, grid: Grid) -> Fourier:

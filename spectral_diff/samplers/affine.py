@@ -93,7 +93,8 @@ class Affine(Sampler):
         whole = Response(np.empty(form.mu.shape, form.dtype), direct, gain, variance)
 
         def work(part: Part) -> None:
-            for target, values in zip(whole, self._output(chain, problem.modes(part)), strict=True):
+            output = self._output(chain, chain.condensed(problem, part))
+            for target, values in zip(whole, output, strict=True):
                 if target is not None and values is not None:
                     target[part] = values
 

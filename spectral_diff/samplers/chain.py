@@ -60,6 +60,14 @@ class Chain:
         lengths = [max(length, min(BLOCK, 8 * length)) if x else length for x in idle]
         return [(c, block) for c, n in enumerate(lengths) for block in blocks(grid.size, n)]
 
+    def condensed(self, problem: Problem, part: Part) -> Modes:
+        """The modes of a part; or, if the chain cannot tell them apart, one that weighs as all."""
+        form, first = problem.prior.fourier, part[1].start
+        if not self.blind or self.start_rule or form.mu[part].size or form.lam[part].max():
+            return problem.modes(part)
+        weight = form.grid.weights(part[1]).sum(keepdims=True)
+        return problem.modes((part[0], slice(first, first + 1)))._replace(weight=weight)
+
     def arguments(self, modes: Modes) -> tuple[NDArray, NDArray, float]:
         """(λ, g, σ²) in the chain's units."""
         return modes.lam / self.data_range**2, modes.g, modes.sigma2 / self.data_range**2
