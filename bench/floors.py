@@ -27,7 +27,7 @@ SIZES = {
 
 
 def units(x, axis):
-    """The time of each thing that a floor counts."""
+    """For each thing that a floor counts: a job, and how many of that job make one."""
     stack = np.ascontiguousarray(x[None] if axis is None else np.moveaxis(x, axis, 0))
     shape, spectra = stack.shape[1:], fft.forward(stack, float)
     chain = sd.PiGDM().chain(sd.Problem(sd.Gaussian([1.0]), [1], 0.1))
@@ -51,27 +51,37 @@ def units(x, axis):
         "power": lambda: mapped(lambda x, out: np.power(x, 1.3, out), sources),
         "copy": lambda: mapped(lambda x, out: np.copyto(out, x), flat),
     }
-    times = dict(zip(jobs, race(*jobs.values()), strict=True))
-    times["recursion"] *= spectra.shape[1] / (64 * len(lam))
-    times["eigen"] *= spectra.shape[1] / (64 * matrices.shape[-1])
-    return times | {"fft": (times["forward"] + times["inverse"]) / 2}
+    scales = {"recursion": 64 * len(lam), "eigen": 64 * matrices.shape[-1]}
+    return {
+        name: (job, spectra.shape[1] / scales[name] if name in scales else 1)
+        for name, job in jobs.items()
+    }
+
+
+def beside_floor(call, floor, unit):
+    """The best times of a call and of its floor, which take turns."""
+    counts = dict(floor)
+    if "fft" in counts:
+        counts["forward"] = counts["inverse"] = counts.pop("fft") / 2
+    jobs, scales = zip(*(unit[name] for name in counts), strict=True)
+    times = []
+    while len(times) < 7 and (len(times) < 2 or sum(x[0] for x in times) < 3):
+        times.append([seconds(call), *race(*jobs, rounds=1)])
+    warm, *parts = np.min(times, axis=0)
+    return warm, np.prod([parts, scales, list(counts.values())], axis=0).sum()
 
 
 def one_size(size, only=()):
-    times = {}
+    times, unit = {}, None
     with tempfile.TemporaryDirectory() as folder:
         inputs = Inputs(SIZES[size], -1 if "colour" in size else None, folder)
         for name, prepare, floor in calls(inputs):
             if name in (only or [name]):
                 cold = seconds(call := prepare())
-                repeats = 3 if cold < 2 else 1
-                times[name] = cold, min(seconds(call) for _ in range(repeats)), floor
+                unit = unit or units(inputs.x, inputs.axis)
+                times[name] = cold, *beside_floor(call, floor, unit)
                 del call
-    unit = units(inputs.x, inputs.axis)
-    return {
-        name: (cold, warm, sum(n * unit[key] for key, n in floor.items()))
-        for name, (cold, warm, floor) in times.items()
-    }
+    return times
 
 
 def measure():

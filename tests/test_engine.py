@@ -39,7 +39,10 @@ def test_transforms(shape, count, dtype):
     padded = np.pad(weights, [(0, n - k) for n, k in zip(shape, weights.shape, strict=True)])
     full = np.fft.fftn(np.roll(padded, [-(k // 2) for k in weights.shape], range(len(shape))))
     close(h := fft.multiplier(weights, shape), half_of(full, len(shape)), 1e-13)
-    blurred = fft.filtered(x, dtype, lambda y, at: np.copyto(y[:, at], y[:, at] * h[at]))
+    blur = fft.Update(1, lambda y, at: np.copyto(y[..., at], y[..., at] * h[at]))
+    blurred = fft.filtered(x, dtype, blur)
+    close(fft.inverse(fft.forward(x, dtype, then=blur), shape), blurred, TOLERANCE[dtype])
+    close(fft.inverse(waves, shape, first=blur), blurred, TOLERANCE[dtype])
     close(blurred, np.fft.ifftn(full * np.fft.fftn(x, axes=axes), axes=axes).real, TOLERANCE[dtype])
 
     close(halves.unfold(h, shape), full, 1e-13)

@@ -8,7 +8,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from spectral_diff.engine.arrays import power
-from spectral_diff.engine.basis import rotate_block
 from spectral_diff.engine.jit import kernel
 from spectral_diff.engine.memory import require_memory
 from spectral_diff.engine.pool import BLOCK, blocks, each
@@ -40,12 +39,12 @@ class Moments:
 
     @classmethod
     def of(cls, samples: Iterable[checks.ArrayIn], law: Fourier) -> "Moments":
-        require_memory(100 * law.lam.size, f"An audit of shape {law.grid.shape}")
+        require_memory(116 * law.lam.size, f"An audit of shape {law.grid.shape}")
         first, second = np.zeros(law.lam.shape, complex), np.zeros(law.lam.shape)
-        count, single = 0, False
+        count, single, waves = 0, False, None
         with progress("Audit", len(samples) if hasattr(samples, "shape") else None) as report:  # type: ignore[arg-type]
             for batch in _batches(samples, law.grid.shape):
-                waves = law.grid.forward(batch)
+                waves = law.grid.forward(batch, law.basis, out=waves)
                 if not np.isfinite(waves[..., 0]).all():  # any NaN reaches frequency zero
                     checks.array(batch, "samples")
                     raise ValueError("samples are so large that they overflow. The chain diverged.")
@@ -61,11 +60,8 @@ class Moments:
 
 
 def _accumulate(waves: NDArray, law: Fourier, first: NDArray, second: NDArray) -> None:
-    def work(block: slice) -> None:
-        rotate_block(law.basis, waves, block)
-        _add(waves, law.mu, first, second, block.start, block.stop)
-
-    each(work, blocks(law.grid.size, BLOCK // 4))
+    parts = blocks(law.grid.size, BLOCK // 2)
+    each(lambda x: _add(waves, law.mu, first, second, x.start, x.stop), parts)
 
 
 @kernel
@@ -87,7 +83,7 @@ def _batches(samples: Iterable[checks.ArrayIn], shape: tuple[int, ...]) -> Itera
     waiting: list[NDArray] = []
     for stack in items:
         if 2 * len(stack) > size:
-            yield from (stack[block] for block in blocks(len(stack), size))
+            yield from (stack[block] for block in blocks(len(stack), max(size, 2)))
             continue
         waiting.append(stack.copy())  # a generator may reuse its buffer
         if len(waiting) * len(stack) >= min(size, 256):

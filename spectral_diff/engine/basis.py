@@ -4,12 +4,13 @@ A basis is None (the identity), a (C, F) array w that stands for the reflection 
 (C, C, F) array whose [:, j, f] is the j-th vector. A reflection costs one image to store, not C.
 """
 
-import math
+from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
 
 from spectral_diff.engine.arrays import power
+from spectral_diff.engine.fft import Update
 from spectral_diff.engine.jit import kernel
 from spectral_diff.engine.pool import BLOCK, blocks, each
 
@@ -57,24 +58,21 @@ def rotate_block(basis: Basis, x: NDArray, block: slice, *, back: bool = False) 
         apply(basis, x.reshape(-1, *x.shape[-2:]), block.start, block.stop, back)
 
 
-def rotate(basis: Basis, x: NDArray, *, back: bool = False) -> NDArray:
-    """As `rotate_block`, on all of x. K may be less than F."""
-    if basis is not None:
-        parts = blocks(x.shape[-1], BLOCK // math.prod(x.shape[:-2]))
-        each(lambda block: rotate_block(basis, x, block, back=back), parts)
-    return x
-
-
-def unrotated(basis: Basis, x: NDArray) -> NDArray:
-    """A copy of x (C, K), turned back out of the basis."""
+def rotated(basis: Basis, x: NDArray, *, back: bool = False) -> NDArray:
+    """A copy of x (C, K), turned into the basis or back. K may be less than F."""
     out = np.empty(x.shape, x.dtype)
 
     def work(block: slice) -> None:
         out[:, block] = x[:, block]
-        rotate_block(basis, out, block, back=True)
+        rotate_block(basis, out, block, back=back)
 
     each(work, blocks(x.shape[1], BLOCK // 2))
     return out
+
+
+def rotation(basis: Basis, *, back: bool = False) -> Update | None:
+    """`rotate_block`, for a transform to do on its way."""
+    return None if basis is None else Update(len(basis), partial(rotate_block, basis, back=back))
 
 
 def shares(basis: Basis, channels: int, j: int, block: slice, values: NDArray) -> NDArray:

@@ -8,6 +8,7 @@ is the part of a half spectrum at one place along that axis.
 import itertools
 import math
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
@@ -21,56 +22,59 @@ _TILE = 1 << 15  # elements in a tile
 _ROWS = 32  # in a tile of long rows, so that the transposed copy moves several cache lines at once
 
 
+class Update(NamedTuple):
+    """`change(spectra, block)` edits spectra[..., block] in place, while that is in cache.
+
+    It gets some of the stack's spectra as (images, channels, F), and a block of whole planes.
+    """
+
+    channels: int
+    change: Callable[[NDArray, slice], object]
+
+
 def half_size(shape: tuple[int, ...]) -> int:
     """F, the number of frequencies in the half spectrum."""
     return (shape[-1] // 2 + 1) * math.prod(shape[:-1])
 
 
 def forward(
-    stack: NDArray, dtype: DTypeLike, levels: NDArray | None = None, windows: Sequence[NDArray] = ()
+    stack: NDArray,
+    dtype: DTypeLike,
+    levels: NDArray | None = None,
+    windows: Sequence[NDArray] = (),
+    *,
+    then: Update | None = None,
+    out: NDArray | None = None,
 ) -> NDArray:
     """The half spectra (L, F) of a real stack of any type and strides, in `dtype`.
 
     `levels` (L,) are taken off first: a large mean spreads its round-off over all frequencies.
-    Then each axis is multiplied by its window.
+    Then each axis is multiplied by its window. The memory of `out`, an earlier result, is used
+    again if it fits.
     """
-    spectra = _forward_rows(stack, dtype, levels, windows)
-    _all_planes(spectra, spectra, stack.shape[1:], inverse=False)
-    return spectra
+    spectra = _forward_rows(stack, dtype, levels, windows, out)
+    return _sweep(spectra, spectra, stack.shape[1:], then, forward=True, inverse=False)
 
 
-def inverse(spectra: NDArray, shape: tuple[int, ...], *, overwrite: bool = False) -> NDArray:
+def inverse(
+    spectra: NDArray,
+    shape: tuple[int, ...],
+    *,
+    overwrite: bool = False,
+    first: Update | None = None,
+) -> NDArray:
     """The real stack (L, *shape) with these half spectra.
 
     Where a half spectrum holds both f and −f, only its Hermitian part counts.
     """
-    target = spectra if overwrite or len(shape) == 1 else np.empty(spectra.shape, spectra.dtype)
-    _all_planes(spectra, target, shape, inverse=True)
-    return _inverse_rows(target, shape)
+    target = spectra if overwrite else np.empty(spectra.shape, spectra.dtype)
+    return _inverse_rows(_sweep(spectra, target, shape, first, forward=False, inverse=True), shape)
 
 
-def filtered(
-    stack: NDArray, dtype: DTypeLike, update: Callable[[NDArray, slice], object]
-) -> NDArray:
-    """The stack after `update(spectra, block)` has changed each spectra[:, block] in place.
-
-    A block goes forward, through `update` and back while it is in cache.
-    """
+def filtered(stack: NDArray, dtype: DTypeLike, update: Update) -> NDArray:
+    """The stack after an update of its spectra."""
     spectra, shape = _forward_rows(stack, dtype), stack.shape[1:]
-    size = math.prod(shape[:-1])
-
-    def transform(planes: slice, inverse: bool) -> None:
-        for item in spectra.reshape(len(stack), -1, *shape[:-1]) if len(shape) > 1 else ():
-            _planes(item[planes], item[planes], inverse)
-
-    def work(planes: slice) -> None:
-        transform(planes, inverse=False)
-        for start in range(planes.start * size, planes.stop * size, _TILE):
-            update(spectra, slice(start, min(start + _TILE, planes.stop * size)))
-        transform(planes, inverse=True)
-
-    each(work, blocks(shape[-1] // 2 + 1, _TILE // 2 // size))
-    return _inverse_rows(spectra, shape)
+    return _inverse_rows(_sweep(spectra, spectra, shape, update, forward=True, inverse=True), shape)
 
 
 def multiplier(weights: NDArray, shape: tuple[int, ...]) -> NDArray:
@@ -121,11 +125,17 @@ def _tiles(count: int, rows: int, length: int) -> list[tuple[slice, slice]]:
 
 
 def _forward_rows(
-    stack: NDArray, dtype: DTypeLike, levels: NDArray | None = None, windows: Sequence[NDArray] = ()
+    stack: NDArray,
+    dtype: DTypeLike,
+    levels: NDArray | None = None,
+    windows: Sequence[NDArray] = (),
+    out: NDArray | None = None,
 ) -> NDArray:
     pixels = stack.reshape(len(stack), -1, stack.shape[-1])
     count, rows, length = pixels.shape
-    spectra = np.empty((count, length // 2 + 1, rows), np.result_type(dtype, 1j))
+    layout, waves = (count, length // 2 + 1, rows), np.result_type(dtype, 1j)
+    reused = out is not None and (out.size, out.dtype) == (math.prod(layout), waves)
+    spectra = np.reshape(out, layout) if reused else np.empty(layout, waves)  # type: ignore[arg-type]
     by_row = np.reshape(math.prod(np.ix_(*windows[:-1])), (-1, 1)) if windows else None
 
     def work(tile: tuple[slice, slice]) -> None:
@@ -159,16 +169,42 @@ def _inverse_rows(spectra: NDArray, shape: tuple[int, ...]) -> NDArray:
     return pixels.reshape(-1, *shape)
 
 
-def _planes(source: NDArray, target: NDArray, inverse: bool) -> None:
-    plan = fftw.plan(source.shape, source.dtype, inverse)
-    plan.source[...] = source
-    plan.execute()
-    target[...] = plan.target
+def _planes(planes: NDArray, inverse: bool) -> None:
+    """Transform (images, planes, *plane) along each plane, in place, a tile at a time."""
+    for part in blocks(planes.shape[1], _TILE // 2 // planes[:, 0].size):
+        tile = planes[:, part]
+        plan = fftw.plan((len(tile) * tile.shape[1], *tile.shape[2:]), tile.dtype, inverse)
+        plan.source.reshape(tile.shape)[...] = tile
+        plan.execute()
+        tile[...] = plan.target.reshape(tile.shape)
 
 
-def _all_planes(source: NDArray, target: NDArray, shape: tuple[int, ...], inverse: bool) -> None:
-    """Transform half spectra along all but the halved axis. `target` is contiguous."""
-    if len(shape) > 1:
-        old, new = (x.reshape(-1, *shape[:-1]) for x in (source, target))
-        parts = slabs(old.shape, _TILE // 2)
-        each(lambda part: _planes(old[part], new[part], inverse), parts)
+def _sweep(
+    source: NDArray,
+    target: NDArray,
+    shape: tuple[int, ...],
+    update: Update | None,
+    forward: bool,
+    inverse: bool,
+) -> NDArray:
+    """Take half spectra forward along their planes, through `update` and back; or some of that."""
+    channels = update.channels if update else 1
+    count, size = shape[-1] // 2 + 1, math.prod(shape[:-1])
+    old, new = (x.reshape(-1, channels, count, *shape[:-1]) for x in (source, target))
+
+    def work(task: tuple[slice, slice]) -> None:
+        images, planes = task
+        tile = new[images, :, planes]
+        if source is not target:
+            tile[...] = old[images, :, planes]
+        for c in range(channels) if forward and len(shape) > 1 else ():
+            _planes(tile[:, c], inverse=False)
+        if update:
+            block = slice(planes.start * size, planes.stop * size)
+            update.change(new[images].reshape(-1, channels, count * size), block)
+        for c in range(channels) if inverse and len(shape) > 1 else ():
+            _planes(tile[:, c], inverse=True)
+
+    depth = 2 * _TILE // size
+    each(work, list(itertools.product(blocks(len(new), depth // count), blocks(count, depth))))
+    return target

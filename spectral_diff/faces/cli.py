@@ -1,5 +1,7 @@
 """The `spectral-diff` command."""
 
+import atexit
+import gc
 import logging
 import warnings
 from collections.abc import Iterator
@@ -36,6 +38,13 @@ ChannelAxis = Annotated[
 ]
 Volume = Annotated[bool, typer.Option("--volume", help="Read every axis as spatial.")]
 Pedestal = Annotated[float | None, typer.Option(help="The PSF's dark level; found by default.")]
+
+
+def run() -> None:
+    """The command. Its imports leave many objects and no garbage, so it seldom looks for any."""
+    gc.set_threshold(500_000)
+    atexit.register(gc.freeze)
+    app()
 
 
 def _version(asked: bool) -> None:

@@ -27,7 +27,7 @@ def wasserstein(first: Gaussian, second: Gaussian) -> float:
     if a.basis is b.basis or np.array_equal(a.basis, b.basis):
         bias, spread = _bias(a, a.mu, b.mu), _spread(a, b)
     else:
-        means = (bases.unrotated(x.basis, x.mu) for x in (a, b))
+        means = (bases.rotated(x.basis, x.mu, back=True) for x in (a, b))
         bias, spread = _bias(a, *means), _bures(a, b)
     return math.sqrt(bias + spread)
 

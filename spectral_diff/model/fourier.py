@@ -37,12 +37,12 @@ class Fourier:
             mean = np.repeat(mean.reshape(1), grid.channels)
         per_channel = grid.as_given(np.empty((grid.channels, *[1] * len(grid.spatial)))).shape
         if mean.shape in ((grid.channels,), per_channel):
-            mu = (mean.reshape(-1, 1).astype(float) * grid.pixels**0.5).astype(
-                np.result_type(lam, 1j)
-            )
+            levels = mean.reshape(-1, 1).astype(float) * grid.pixels**0.5
+            mu = bases.rotated(basis, levels.astype(np.result_type(lam, 1j)))
         else:
-            mu = grid.forward(grid.check(mean, "mean, if not one number per channel,"), lam.dtype)
-        return cls(grid, basis, lam, bases.rotate(basis, mu))
+            mean = grid.check(mean, "mean, if not one number per channel,")
+            mu = grid.forward(mean, basis, lam.dtype)
+        return cls(grid, basis, lam, mu)
 
     @property
     def dtype(self) -> np.dtype:
@@ -64,11 +64,11 @@ class Fourier:
 
     def analyse(self, images: NDArray) -> NDArray:
         """The modes (..., C, F) of images."""
-        return bases.rotate(self.basis, self.grid.forward(images))
+        return self.grid.forward(images, self.basis)
 
     def synthesise(self, modes: NDArray) -> NDArray:
         """The images with these modes, which are destroyed."""
-        return self.grid.inverse(bases.rotate(self.basis, modes, back=True))
+        return self.grid.inverse(modes, self.basis)
 
     def times(self, modes: NDArray, gain: Callable[[Part], NDArray]) -> NDArray:
         """New modes (C, F), with each block multiplied by `gain(part)`."""
@@ -78,17 +78,18 @@ class Fourier:
 
     def level(self) -> NDArray:
         """Each channel's mean over the pixels."""
-        return bases.unrotated(self.basis, self.mu[:, :1]).real[:, 0] / math.sqrt(self.grid.pixels)
+        zero = bases.rotated(self.basis, self.mu[:, :1], back=True)
+        return zero.real[:, 0] / math.sqrt(self.grid.pixels)
 
     def mean(self) -> NDArray:
         if self.mu.shape[1] == 1:
             return self.grid.constant(self.level())
-        if self.basis is None:
-            return self.grid.inverse(self.mu, overwrite=False)
-        return self.grid.inverse(bases.unrotated(self.basis, self.mu))
+        return self.grid.inverse(self.mu, self.basis, overwrite=False)
 
     def variance(self) -> NDArray:
         """The variance of a pixel, per channel."""
+        if self.basis is None:
+            return np.array([self.grid.total(lam) for lam in self.lam]) / self.grid.pixels
 
         def work(part: Part) -> NDArray:
             lam = self.lam[part]

@@ -9,7 +9,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from spectral_diff.engine import fft, halves
 from spectral_diff.engine.arrays import slabs
-from spectral_diff.engine.basis import Basis, rotate_block
+from spectral_diff.engine.basis import Basis, rotate_block, rotation
 from spectral_diff.engine.pool import BLOCK, blocks, each
 from spectral_diff.model import checks
 
@@ -90,30 +90,38 @@ class Grid:
         column = values.reshape(-1, *[1] * len(self.spatial))
         return np.broadcast_to(self.as_given(column), self.shape)
 
-    def forward(self, images: NDArray, dtype: DTypeLike | None = None) -> NDArray:
-        """Unitary coefficients (..., C, F) of images (..., *shape)."""
-        stack = self.channels_first(images)
-        flat = fft.forward(stack.reshape(-1, *self.spatial), dtype or checks.precision(images))
+    def forward(
+        self,
+        images: NDArray,
+        basis: Basis = None,
+        dtype: DTypeLike | None = None,
+        out: NDArray | None = None,
+    ) -> NDArray:
+        """The unitary coefficients (..., C, F) of images (..., *shape), in a basis."""
+        stack, dtype = self.channels_first(images), dtype or checks.precision(images)
+        flat = fft.forward(stack.reshape(-1, *self.spatial), dtype, then=rotation(basis), out=out)
         return flat.reshape(*stack.shape[: -len(self.spatial)], -1)
 
-    def inverse(self, coefficients: NDArray, *, overwrite: bool = True) -> NDArray:
+    def inverse(self, modes: NDArray, basis: Basis = None, *, overwrite: bool = True) -> NDArray:
         """The images with these coefficients, which are destroyed unless `overwrite` is off."""
-        flat = fft.inverse(coefficients.reshape(-1, self.size), self.spatial, overwrite=overwrite)
-        return self.as_given(flat.reshape(*coefficients.shape[:-1], *self.spatial))
+        flat, turn = modes.reshape(-1, self.size), rotation(basis, back=True)
+        stack = fft.inverse(flat, self.spatial, overwrite=overwrite, first=turn)
+        return self.as_given(stack.reshape(*modes.shape[:-1], *self.spatial))
 
     def filter(
         self, image: NDArray, update: Callable[[NDArray, Part], object], basis: Basis = None
     ) -> NDArray:
         """The image after `update(modes, part)` has changed each block of its modes in place."""
 
-        def work(waves: NDArray, block: slice) -> None:
-            rotate_block(basis, waves, block)
-            for channel, modes in enumerate(waves):
-                update(modes[block], (channel, block))
-            rotate_block(basis, waves, block, back=True)
+        def work(waves: NDArray, planes: slice) -> None:
+            for start in range(planes.start, planes.stop, BLOCK):
+                rotate_block(basis, waves, block := slice(start, min(start + BLOCK, planes.stop)))
+                for channel, modes in enumerate(waves[0]):
+                    update(modes[block], (channel, block))
+                rotate_block(basis, waves, block, back=True)
 
-        stack = self.channels_first(image)
-        return self.as_given(fft.filtered(stack, checks.precision(image), work))
+        stack, dtype = self.channels_first(image), checks.precision(image)
+        return self.as_given(fft.filtered(stack, dtype, fft.Update(self.channels, work)))
 
     def multiply(
         self, image: NDArray, gain: Callable[[Part], NDArray], basis: Basis = None
@@ -156,17 +164,26 @@ class Grid:
 
     def tabulate(self, function: Callable[[list[NDArray]], NDArray]) -> NDArray:
         """The values (F,) of a function of `frequencies` that is even in each of them."""
-        out, n = np.empty(self.half), self.half[-1]
-        kept = n // 2 + 1 if len(self.half) > 1 else None
+        out, n, (*others, last) = np.empty(self.half), self.half[-1], self.frequencies()
+        kept = n // 2 + 1 if others else None
 
         def work(slab: slice) -> None:
             rows = out[slab]
-            rows[..., :kept] = function([f[..., :kept] for f in self.frequencies(slab)])
+            rows[..., :kept] = values = function([f[..., :kept] for f in (*others, last[slab])])
             if kept:
-                rows[..., kept:] = rows[..., n - kept : 0 : -1]
+                rows[..., kept:] = values[..., n - kept : 0 : -1]
 
-        each(work, self.slabs())
+        each(work, slabs(self.half, 4 * BLOCK))
         return out.reshape(-1)
+
+    def total(self, values: NDArray) -> float:
+        """The sum over all frequencies of an even function (F,), which has no negative values."""
+        column, sums = (
+            self.size // self.half[0],
+            each(np.sum, np.array_split(values, self.size // (8 * BLOCK) + 1)),
+        )
+        lone = values[:column].sum() + (self.spatial[-1] % 2 == 0) * values[-column:].sum()
+        return 2 * sum(sums) - lone
 
     def radius(self) -> NDArray:
         """|f| (F,), in cycles per pixel."""

@@ -130,7 +130,7 @@ def _scaled(
     grid: Grid, density: Callable[[list[NDArray]], NDArray], std: float, mean: ArrayIn
 ) -> Fourier:
     """The prior with this spectrum, up to the factor that gives a pixel the deviation `std`."""
-    form = Fourier.build(grid, grid.tabulate(density)[None], None, mean)
-    factor = checks.number(std, "std", 0) ** 2 / form.variance()[0]
-    each(lambda part: np.multiply(form.lam[part], factor, out=form.lam[part]), grid.parts())
-    return form
+    lam = grid.tabulate(density)
+    factor = checks.number(std, "std", 0) ** 2 * grid.pixels / grid.total(lam)
+    each(lambda part: np.multiply(lam[part], factor, out=lam[part]), blocks(len(lam), 8 * BLOCK))
+    return Fourier.build(grid, lam[None], None, mean)

@@ -2,7 +2,8 @@
 
 import itertools
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
@@ -41,7 +42,7 @@ def from_examples(
 ) -> Fourier:
     smoothing = checks.number(smoothing, "smoothing", 0)
     levels: list[NDArray] = []
-    floor = 0.0
+    floor, waves = 0.0, None
     for item in images:
         image, top = checks.bounded(item, name, copies=2)
         if not levels:
@@ -52,9 +53,8 @@ def from_examples(
         if image.shape != grid.shape:
             raise ValueError(f"images must have one shape, got {grid.shape} and {image.shape}.")
         floor = max(floor, eigen.round_off(total.dtype) * top)
-        waves = _waves(grid, image, periodic_component)
+        waves = _waves(grid, image, periodic_component, partial(_add_outer, total, floor**2), waves)
         levels.append(waves[:, 0].real.copy())
-        _add_periodogram(total, waves, floor)
     if not levels:
         raise ValueError("images is empty. Pass at least one image.")
     centred = np.array(levels) - np.mean(levels, axis=0)
@@ -67,14 +67,9 @@ def from_examples(
     return form.astype(dtype)
 
 
-def _add_periodogram(total: NDArray, waves: NDArray, floor: float) -> None:
-    """Add x xᴴ at each frequency, without the entries of x under `floor`."""
-    parts = blocks(waves.shape[1], 8192)
-    each(lambda part: _add_outer(total, waves, part.start, part.stop, floor**2), parts)
-
-
 @kernel
-def _add_outer(total: NDArray, waves: NDArray, start: int, stop: int, floor: float) -> None:
+def _add_outer(total: NDArray, floor: float, waves: NDArray, start: int, stop: int) -> None:
+    """Add x xᴴ at each frequency, without the entries of x whose square is under `floor`."""
     for i, j in np.ndindex(total.shape[:2]):
         out, a, b = total[i, j, start:stop], waves[i, start:stop], waves[j, start:stop]
         for f in range(len(out)):
@@ -101,24 +96,35 @@ def _store(matrices: NDArray, i: int, j: int, values: NDArray) -> None:
     each(work, blocks(len(values)))
 
 
-def _waves(grid: Grid, image: NDArray, periodic_component: bool) -> NDArray:
+def _waves(
+    grid: Grid,
+    image: NDArray,
+    periodic_component: bool,
+    use: Callable[[NDArray, int, int], None] = lambda waves, start, stop: None,
+    out: NDArray | None = None,
+) -> NDArray:
     """The coefficients (C, F) of an image, or of its periodic component (Moisan 2011).
 
     The work is in float64 even for float32, so that structural zeros can be told from round-off.
+    `use` sees each block while it is in cache, before frequency zero has its value.
     """
     stack = grid.channels_first(image)
     levels = np.array([np.median(x.flat[:: x.size // 1000 + 1].astype(float)) for x in stack])
-    waves = fft.forward(stack, float, levels)
+    volumes = stack.reshape(len(stack), *[1] * (4 - stack.ndim), *grid.spatial)
+    removers = [_smooth_remover(volume) for volume in volumes] if periodic_component else []
+
+    def finish(waves: NDArray, block: slice) -> None:
+        for remove, channel in zip(removers, waves[0], strict=False):
+            remove(channel, block)
+        use(waves[0], block.start, block.stop)
+
+    waves = fft.forward(stack, float, levels, then=fft.Update(len(stack), finish), out=out)
     waves[:, 0] += levels * math.sqrt(grid.pixels)
-    if periodic_component:
-        volumes = stack.reshape(len(stack), *[1] * (4 - stack.ndim), *grid.spatial)
-        for out, volume in zip(waves, volumes, strict=True):
-            _remove_smooth(out, volume)
     return waves
 
 
-def _remove_smooth(waves: NDArray, volume: NDArray) -> None:
-    """Take off the smooth component, whose Laplacian is the jump across the borders."""
+def _smooth_remover(volume: NDArray) -> Callable[[NDArray, slice], None]:
+    """What takes off, in some planes, the component whose Laplacian is the jump across borders."""
     grid = Grid(volume.shape)
 
     def jump(axis: int) -> NDArray:
@@ -132,8 +138,10 @@ def _remove_smooth(waves: NDArray, volume: NDArray) -> None:
 
     faces = [jump(axis) for axis in range(3)]
     edges = tuple(1 - np.exp(2j * np.pi * f.ravel()) for f in grid.frequencies())
-    out = waves.reshape(grid.half)
-    each(lambda slab: _add_solution(out, *faces, edges, slab.start, slab.stop), grid.slabs())
+    size = grid.size // grid.half[0]
+    return lambda waves, block: _add_solution(
+        waves.reshape(grid.half), *faces, edges, block.start // size, block.stop // size
+    )
 
 
 @kernel

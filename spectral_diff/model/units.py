@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from spectral_diff.engine.arrays import scaled
-from spectral_diff.engine.basis import rotate
+from spectral_diff.engine.basis import rotated
 from spectral_diff.model import checks
 from spectral_diff.model.gaussian import Gaussian
 from spectral_diff.model.problem import Problem
@@ -32,7 +32,7 @@ def convert(
     scale = new_span / span
     shift, v = new_low - scale * low, form.grid.check(v, "v")
     mu, level = scaled(form.mu, scale), shift * math.sqrt(form.grid.pixels)
-    mu[:, :1] += rotate(form.basis, np.full((form.grid.channels, 1), level, mu.dtype))
+    mu[:, :1] += rotated(form.basis, np.full((form.grid.channels, 1), level, mu.dtype))
     prior = Gaussian.of(dataclasses.replace(form, lam=scaled(form.lam, scale**2), mu=mu))
     moved = scaled(v, scale, shift * problem.h[0].real, checks.precision(v))
     return problem.like(prior, scale * problem.sigma, data_range), moved

@@ -4,6 +4,7 @@ import copy
 import keyword
 import math
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -164,10 +165,11 @@ class Sampler(Frozen):
         chain, form = self.chain(problem), problem.prior.fourier
         table = self._row(t)
         state, v = problem.analyse(y, "y"), problem.analyse(v)
-        if noise is not None:
-            noise = form.grid.check(noise, "noise")[None]
-        for _, z in _noise(problem, 1, rng, noise):
-            self._advance(chain, problem, table, state, v, z)
+        if noise is None:
+            z = replace(form, lam=np.broadcast_to(1.0, state.shape), mu=state[:, :0]).draw(1, rng)
+        else:
+            ((_, z),) = _noise(problem, 1, rng, form.grid.check(noise, "noise")[None])
+        self._advance(chain, problem, table, state, v, z)
         return self._image(form.synthesise(state))
 
     def _row(self, t: int) -> NDArray:
