@@ -69,13 +69,13 @@ def stored_like(values: NDArray, picture: Picture) -> Picture:
                 f"{share} of the values were clipped to {dtype}; --float keeps them.", stacklevel=2
             )
         values = np.clip(values, limits.min, limits.max)
-    return replace(picture, pixels=values.astype(dtype))
+    return replace(picture, pixels=values.astype(dtype, copy=False))
 
 
 def as_float(values: NDArray, picture: Picture) -> Picture:
     """`picture` with these values as floats, in the same units and without alpha."""
     dtype = np.float64 if picture.pixels.dtype.itemsize == 8 else np.float32
-    return replace(picture, pixels=values.astype(dtype), alpha=None)
+    return replace(picture, pixels=values.astype(dtype, copy=False), alpha=None)
 
 
 def save_picture(picture: Picture, path: Path) -> None:

@@ -17,8 +17,8 @@ from spectral_diff.model.gaussian import Gaussian
 from spectral_diff.model.grid import Part
 from spectral_diff.model.problem import Problem
 from spectral_diff.restore import scene as scenes
-from spectral_diff.restore.field import Field
-from spectral_diff.restore.misfit import misfits
+from spectral_diff.restore.field import Field, mean, residual
+from spectral_diff.restore.misfit import overshoot, shot_noise
 from spectral_diff.restore.observed import Observed
 from spectral_diff.restore.scene import Scene
 from spectral_diff.restore.uncertainty import deviation
@@ -39,10 +39,13 @@ class Deblurred(Frozen):
     _kept: dict[str, Any]
 
     def __init__(self, scene: Scene, seen: Observed) -> None:
-        fields = scene.fields()
-        completed = scene.completed(fields, seen)
-        means = [field.mean(v) for field, v in zip(fields, completed, strict=True)]
-        notes = scene.notes + misfits(scene, seen, fields[0], completed[0], means[0][0])
+        problems = scene.problems(scene.size)
+        completed = scene.embedded(problems, seen)
+        for problem, v in zip(problems, completed, strict=True):  # one solver in memory at a time
+            Field(problem, scene.grid.spatial, scene.holes).fill(v)
+        notes = scene.notes + shot_noise(scene, seen, residual(problems[0], completed[0]))
+        means = list(map(mean, problems, completed))
+        notes += overshoot(scene, seen, means[0])
         self._set(sigma=scene.sigma, notes=notes, _scene=scene, _completed=completed)
         self._set(_kept={"mean": scene.image(means)})
 
@@ -109,7 +112,7 @@ class Deblurred(Frozen):
         def draw(field: Field, v: NDArray) -> NDArray:
             doubt = field.doubt(generator)
             doubt += v
-            return field.problem.conditioned(doubt).sample(1, generator)[0][field.crop]
+            return field.problem.conditioned(doubt).sample(1, generator)[0]
 
         with progress("Sampling", count) as report:
             for i in range(count):

@@ -13,10 +13,15 @@ from numpy.typing import NDArray
 
 from spectral_diff.engine.noise import Seed
 from spectral_diff.engine.pool import each
-from spectral_diff.model.grid import Part
+from spectral_diff.model.modes import Modes
 from spectral_diff.model.problem import Problem
 from spectral_diff.restore.frame import Frame
 from spectral_diff.restore.gaps import Gaps
+
+
+def corner(shape: tuple[int, ...]) -> tuple[slice, ...]:
+    """The index of an image of this shape in a field (C, *spatial)."""
+    return (slice(None), *map(slice, shape))
 
 
 class Field:
@@ -27,7 +32,7 @@ class Field:
 
     def __init__(self, problem: Problem, shape: tuple[int, ...], holes: NDArray | None) -> None:
         self.problem, self.form = problem, problem.prior.fourier
-        self.crop, grid = (slice(None), *map(slice, shape)), self.form.grid
+        self.crop, grid = corner(shape), self.form.grid
         self.q = q = np.empty(self.form.lam.shape)
         each(lambda part: np.divide(1, problem.modes(part).evidence, out=q[part]), grid.parts())
         self._solver: Frame | Gaps | None = None
@@ -36,7 +41,7 @@ class Field:
         elif holes is not None or shape != grid.spatial:
             self._solver = Gaps(replace(self.form, lam=q), self.crop, holes)
 
-    def fill(self, v: NDArray, tolerance: float) -> NDArray:
+    def fill(self, v: NDArray, tolerance: float = 1e-4) -> NDArray:
         """Give v's unseen pixels their likeliest values, to about `tolerance` of their spread."""
         if self._solver is not None:
             self._solver.fill(v, tolerance)
@@ -49,15 +54,17 @@ class Field:
         each(lambda x: np.subtract(noise[x] * (1 / self.q[x]), filled[x], out=filled[x]), parts)
         return filled
 
-    def image(self, v: NDArray, gain: Callable[[Part], NDArray]) -> NDArray:
-        """The image's part of v, after a filter."""
-        return self.form.synthesise(self.form.times(v, gain))[self.crop]
 
-    def mean(self, v: NDArray) -> NDArray:
-        """The posterior mean of the image, given the whole of v."""
+def mean(problem: Problem, v: NDArray) -> NDArray:
+    """The posterior mean on the whole field, given all of v."""
+    return _filtered(problem, v, lambda modes: modes.posterior().slope(modes.h))
 
-        def gain(part: Part) -> NDArray:
-            modes = self.problem.modes(part)
-            return modes.posterior().slope(modes.h)
 
-        return self.image(v, gain)
+def residual(problem: Problem, v: NDArray) -> NDArray:
+    """v minus the blurred posterior mean."""
+    return _filtered(problem, v, lambda modes: modes.sigma2 / modes.evidence)
+
+
+def _filtered(problem: Problem, v: NDArray, gain: Callable[[Modes], NDArray]) -> NDArray:
+    form = problem.prior.fourier
+    return form.synthesise(form.times(v, lambda part: gain(problem.modes(part))))

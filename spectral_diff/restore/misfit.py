@@ -5,32 +5,30 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from spectral_diff.restore.field import Field
 from spectral_diff.restore.observed import Observed
 from spectral_diff.restore.scene import Scene
 
-Notes = tuple[str, ...]
+
+def _thinned(scene: Scene, plane: NDArray) -> NDArray:
+    step = max(1, round((scene.grid.pixels / 2**15) ** (1 / plane.ndim)))
+    return plane[tuple(slice(0, n, step) for n in scene.grid.spatial)]
 
 
-def misfits(scene: Scene, seen: Observed, field: Field, v: NDArray, mean: NDArray) -> Notes:
-    """Judged on a few pixels of the model's first channel, which has these modes and this mean."""
+def _first_channel(scene: Scene, seen: Observed) -> NDArray:
+    """Some pixels of v, in the model's first channel."""
     level = np.broadcast_to(seen.level, seen.pixels.shape)
-    pairs = zip(scene.mixing[:, 0], seen.pixels, level, strict=True)
-    image = np.sum([share * (_thinned(x) - _thinned(y)) for share, x, y in pairs], axis=0)
-    residual = scene.sigma**2 * _thinned(field.image(v, field.q.__getitem__)[0])
-    return _shot_noise(scene, image, residual) + _overshoot(image, _thinned(mean))
+    centred = [
+        _thinned(scene, x) - _thinned(scene, y) for x, y in zip(seen.pixels, level, strict=True)
+    ]
+    return np.tensordot(scene.mixing[:, 0], centred, 1)
 
 
-def _thinned(plane: NDArray) -> NDArray:
-    step = max(1, round((plane.size / 2**15) ** (1 / plane.ndim)))
-    return plane[(slice(None, None, step),) * plane.ndim]
-
-
-def _shot_noise(scene: Scene, image: NDArray, residual: NDArray) -> Notes:
-    """Whether the residual is much wider where the image is bright."""
-    brightness = (image - residual) * math.copysign(1, scene.mixing[:, 0].sum())
-    seen = np.ones(residual.shape, bool) if scene.holes is None else ~_thinned(scene.holes)
-    squares = residual[seen][np.argsort(brightness[seen])] ** 2
+def shot_noise(scene: Scene, seen: Observed, residuals: NDArray) -> tuple[str, ...]:
+    """Whether the residual of the first channel is much wider where it is bright."""
+    residual, sign = _thinned(scene, residuals[0]), math.copysign(1, scene.mixing[:, 0].sum())
+    brightness = sign * (_first_channel(scene, seen) - residual)
+    kept = np.ones(residual.shape, bool) if scene.holes is None else ~_thinned(scene, scene.holes)
+    squares = residual[kept][np.argsort(brightness[kept])] ** 2
     if len(squares) < 2000:
         return ()
     dark, bright = np.sqrt(
@@ -45,8 +43,9 @@ def _shot_noise(scene: Scene, image: NDArray, residual: NDArray) -> Notes:
     )
 
 
-def _overshoot(before: NDArray, after: NDArray) -> Notes:
-    """Whether the mean swings far past the image's range, in both directions."""
+def overshoot(scene: Scene, seen: Observed, mean: NDArray) -> tuple[str, ...]:
+    """Whether the first channel swings far past the image's range, in both directions."""
+    before, after = _first_channel(scene, seen), _thinned(scene, mean[0])
     margin = np.ptp(before) / 4
     if min(np.mean(after < before.min() - margin), np.mean(after > before.max() + margin)) < 1e-3:
         return ()

@@ -18,7 +18,7 @@ from spectral_diff.model.gaussian import Gaussian
 from spectral_diff.model.grid import Grid
 from spectral_diff.model.problem import Problem
 from spectral_diff.restore import measured
-from spectral_diff.restore.field import Field
+from spectral_diff.restore.field import Field, corner
 from spectral_diff.restore.observed import Observed
 from spectral_diff.restore.radial import Radial
 from spectral_diff.restore.whittle import fit_radial
@@ -71,22 +71,20 @@ class Scene:
         size = tuple((np.add(shape, self.size) - self.grid.spatial).tolist())
         return [Field(problem, shape, self.holes) for problem in self.problems(size)]
 
-    def completed(
-        self, fields: list[Field], seen: Observed, tolerance: float = 1e-4
-    ) -> list[NDArray]:
-        """The modes of each group's v over its whole field, with the unseen pixels filled in."""
-        canvas, completed, first = np.zeros(fields[0].form.grid.shape), [], 0
-        planes = list(canvas[fields[0].crop])
-        for field in fields:
-            rows = self.mixing.T[first : (first := first + len(planes))]
+    def embedded(self, problems: list[Problem], seen: Observed) -> list[NDArray]:
+        """The modes of each group's v, with zeros around the image."""
+        canvas = np.zeros(problems[0].prior.shape)
+        planes, groups = list(canvas[corner(self.grid.spatial)]), []
+        for problem, rows in zip(problems, np.split(self.mixing.T, len(problems)), strict=True):
             mix(rows, list(seen.pixels), planes, before=seen.level)
-            completed.append(field.fill(field.form.analyse(canvas), tolerance))
-        return completed
+            groups.append(problem.prior.fourier.analyse(canvas))
+        return groups
 
     def image(self, groups: list[NDArray], dtype: DTypeLike | None = None) -> NDArray:
-        """The user's image, from the cropped groups."""
+        """The user's image, from each group's field."""
         out = np.empty((self.grid.channels, *self.grid.spatial), dtype or self.dtype)
-        mix(self.mixing, [x for group in groups for x in group], list(out), after=self.level)
+        planes = [x for group in groups for x in group[corner(self.grid.spatial)]]
+        mix(self.mixing, planes, list(out), after=self.level)
         return self.grid.as_given(out)
 
     def prior(self) -> Gaussian:
@@ -174,8 +172,8 @@ def _fitted(
         if holes is None or abs(before / radial.sigma - 1) < 0.01 * count / grid.pixels:
             break
         spacing, before, fields = radial.spacing, radial.sigma, scene.fields()
-        pairs = zip(fields, scene.completed(fields, seen, 1), strict=True)
-        draws = [x.form.synthesise(v + x.doubt(rng, 1))[x.crop] for x, v in pairs]
+        pairs = zip(fields, scene.embedded([x.problem for x in fields], seen), strict=True)
+        draws = [x.form.synthesise(x.fill(v, 1) + x.doubt(rng, 1)) for x, v in pairs]
         pixels = grid.channels_first(scene.image(draws, float))
     return scene
 
@@ -198,7 +196,7 @@ def _with_prior(
 
         if larger.min() < 0:
             raise ValueError(f"prior has a mean image, so it must cover the image; got {prior}.")
-        mean, crop = form.grid.channels_first(prior.mean), (slice(None), *map(slice, grid.spatial))
+        mean, crop = form.grid.channels_first(prior.mean), corner(grid.spatial)
         mode = "wrap" if size == form.grid.spatial else "nearest"
         level, blurred = mean[crop], convolve(mean.astype(float), psf[None], mode=mode)[crop]
     scene = Scene(
