@@ -8,7 +8,7 @@ from cases import close
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from spectral_diff.engine import fft, halves, jacobi, pool
+from spectral_diff.engine import fft, halves, hartley, jacobi, pool
 from spectral_diff.engine.cholesky import Factors
 
 # Round-off grows with the log of the size, and these stay under a hundred ulps.
@@ -29,6 +29,7 @@ def complex_normal(rng, *shape):
 @example((131, 1031), 2, np.float64)  # several tiles of paired rows, and one row left over
 @example((190, 200, 3), 1, np.float64)  # a plane that is longer than a block
 @example((70_001,), 2, np.float32)
+@example((150, 1024), 1, np.float64)  # rows that are folded in pieces
 def test_transforms(shape, count, dtype):
     rng, axes = np.random.default_rng(0), range(1, len(shape) + 1)
     x, weights = rng.normal(size=(count, *shape)), rng.normal(size=[min(n, 4) for n in shape])
@@ -74,15 +75,33 @@ def test_eigenvalues(size, rank, scale, repeated):
     close(vectors.conj().swapaxes(1, 2) @ vectors - np.eye(size), np.zeros(matrices.shape), 1e-13)
 
 
-@given(st.integers(1, 30), st.integers(1, 150))
-def test_batched_solves(size, count):
+@given(st.integers(1, 30), st.integers(1, 150), st.booleans())
+def test_batched_solves(size, count, real):
     rng = np.random.default_rng(size)
     root, x = complex_normal(rng, count, size, 2 * size + 2), complex_normal(rng, size, count)
+    root, x = (root.real, x.real.copy()) if real else (root, x)
     matrices = root @ root.conj().swapaxes(1, 2)
-    factors = Factors(
-        matrices.reshape(count, -1).T.copy(), np.arange(size**2).reshape(size, size, 1)
+    halved = matrices.reshape(count, -1).T.copy() / 2
+    layout = np.arange(size**2).reshape(size, size, 1).repeat(2, axis=2)
+    expected = np.linalg.solve(matrices, x.T[..., None])
+    close(Factors(halved, layout).solve(x, x.copy()).T, expected, 1e-11)
+    close(Factors(halved, layout, dtype=np.float32).solve(x, x).T, expected, TOLERANCE[np.float32])
+
+
+@given(st.tuples(*[st.integers(1, 6)] * 3), st.lists(st.integers(0, 30), min_size=3, max_size=3))
+def test_hartley_transforms(shape, doubled):
+    x = np.random.default_rng(0).normal(size=shape)
+    half, turned = fft.forward(x[None], float), np.moveaxis(x, -1, 0)
+    waves = [
+        np.exp(2j * np.pi * np.outer(np.fft.fftfreq(n), centre / 2 - np.arange(n)))
+        for n, centre in zip(turned.shape, doubled, strict=True)
+    ]
+    sums = np.einsum("ai,bj,ck,ijk", *waves, turned) / math.sqrt(x.size)
+    close(
+        full := hartley.forward(half, doubled, np.empty(turned.shape)), sums.real + sums.imag, 1e-13
     )
-    close(factors.solve(x, x.copy()).T, np.linalg.solve(matrices, x.T[..., None]), 1e-11)
+    hartley.inverse(full, doubled, back := np.empty_like(half))
+    close(back, half, 1e-13)
 
 
 @pytest.mark.parametrize(

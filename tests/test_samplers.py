@@ -58,6 +58,15 @@ def assert_moments(draws, mean, covariance):
 
 
 @pytest.mark.parametrize(("channels", "axis"), [(1, None), (2, -1)])
+def test_a_seeded_step_adds_white_noise(channels, axis):
+    case, rng = fixed_case(spatial=(3, 4), channels=channels, axis=axis), np.random.default_rng(0)
+    sampler, given = sd.PiGDM(schedule=SHORT), (case.problem, case.v, case.v, 20)
+    steps = np.array([sampler.step(*given, rng=rng).ravel() for _ in range(1500)])
+    mean = sampler.step(*given, noise=0 * case.v).ravel()
+    assert_moments(steps, mean, SHORT.betas[19] * np.eye(len(mean)))
+
+
+@pytest.mark.parametrize(("channels", "axis"), [(1, None), (2, -1)])
 def test_seeded_runs_and_snapshots_follow_the_chain(channels, axis):
     case = fixed_case(spatial=(3, 4), channels=channels, axis=axis)
     schedule = sd.Schedule(np.linspace(0.01, 0.2, 6))

@@ -2,16 +2,19 @@ import io
 import math
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
+from unittest import mock
 
 import numpy as np
 import pytest
-from cases import assume_stable, cases, close, fixed_case, observations, samplers
+from cases import assume_stable, cases, close, fixed_case, observations, same_law, samplers
 from hypothesis import assume, given, settings
+from hypothesis import strategies as st
 from scipy import stats
 
 import spectral_diff as sd
 from spectral_diff import dense
 from spectral_diff.engine import progress
+from spectral_diff.samplers.chain import Chain
 
 SHORT = sd.Schedule.linear().respace(50)
 
@@ -99,6 +102,35 @@ def test_calibration_matches_dense(case, pair):
     close(row.psnr, -10 * np.log10(np.mean(shift**2 + wide + true)))
     close(row.psnr_mean, -10 * np.log10(np.mean(shift**2 + true)))
     error, reach = stats.norm(shift, np.sqrt(true)), stats.norm.ppf(0.975) * np.sqrt(wide)
+    close(row.coverage, np.mean(error.cdf(reach) - error.cdf(-reach)))
+
+
+@given(cases(), samplers(), st.booleans())
+def test_blocks_off_the_support_count_as_their_modes(case, pair, averaged):
+    sampler, twin = pair
+    assume_stable(sampler, case)
+    assume(twin.eta is None)  # otherwise the law can be singular
+
+    def figures():
+        given = case.problem, sampler, None if averaged else case.v
+        (row,) = sd.compare(*given, curves=True, maps=True, calibration=True)
+        (causes,) = sd.causes(*given)
+        costs = [causes.start, causes.guidance, causes.step_size]
+        return row.curve, row.maps.w2, row.w2_off, row.kl, row.psnr, row.coverage, costs
+
+    whole = figures()
+    with mock.patch.object(Chain, "parts", lambda _, problem: problem.prior.fourier.grid.parts(2)):
+        law = sampler.law(case.problem, case.v)
+        for found, expected in zip(figures(), whole, strict=True):
+            close(found, expected)
+    same_law(law, dense.law(twin, case.matrices, case.v.ravel()))
+
+
+@pytest.mark.parametrize("sampler", [sd.CGDM(), sd.DPS(1e-3), sd.DDRM()], ids=repr)
+def test_coverage_is_the_mean_over_many_pixels(problem, v, sampler):
+    law, truth = sampler.law(problem, v), problem.posterior(v)
+    error, reach = stats.norm(law.mean - truth.mean, truth.std), stats.norm.ppf(0.975) * law.std
+    (row,) = sd.compare(problem, sampler, v, calibration=True)
     close(row.coverage, np.mean(error.cdf(reach) - error.cdf(-reach)))
 
 

@@ -1,7 +1,10 @@
 import numpy as np
 import pytest
+from cases import close
 
 import spectral_diff as sd
+from spectral_diff.analysis import search
+from spectral_diff.model.sketch import sketch
 
 SHORT = sd.Schedule.linear().respace(100)
 
@@ -50,6 +53,22 @@ def test_a_schedule_far_from_the_usual_levels_is_not_made_worse():
     problem = sd.Problem(prior, sd.psf.gaussian(1), 2e4, data_range=1)
     start = sd.CGDM(schedule=sd.Schedule.from_sigmas(np.geomspace(1, 1e7, 100)))
     assert w2(problem, sd.tune_schedule(start, problem, 100)) <= w2(problem, start)
+
+
+@pytest.mark.parametrize("other", [0.5, 0.99, 1.01])
+def test_the_start_wins_exactly_if_it_is_better(problem, other):
+    start, found = sd.CGDM(schedule=SHORT), sd.CGDM(weight=other, schedule=SHORT)
+    for pair in ((start, found), (found, start)):
+        chosen = search.best(pair[0], [problem] * 2, lambda _, pair=pair: pair[1], "cpu")
+        assert chosen is min(pair, key=lambda x: w2(problem, x))
+
+
+def test_the_sketch_stands_for_the_spectrum(problem):
+    modes = sketch(problem, np.array([1, 70]))
+    assert modes.weight.sum() == 128**2
+    close(modes.weight @ modes.lam, problem.prior.spectrum.sum())
+    close(modes.weight @ modes.g, np.sum(np.abs(problem.transfer) ** 2))
+    assert len(modes.lam) < 1000
 
 
 def test_tuning_an_own_rule_finds_the_exact_score(problem):
