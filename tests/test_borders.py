@@ -62,10 +62,19 @@ def test_the_solves_agree_over_many_tiles(size, shape, sigma, monkeypatch):
     psf = signal.convolve(sd.psf.gaussian(1.5, len(size)), skewed)
     problem = on_field(sd.Gaussian.power_law(size, 3, std=0.2).spectrum, psf, sigma)
     v = problem.observe(problem.prior.sample(rng=0), rng=1)
-    assert Frame.suits(problem, shape)
     expected = filled(solver("gaps", problem, shape), v, 1e-4)
     # Round-off where the strips cross must not hold the solve back at the smaller σ.
     monkeypatch.setattr(conjugate, "MOST_ITERATIONS", 60)
     found = filled(solver("frame", problem, shape), v, 1e-4)
     close(found[corner(shape)], v[corner(shape)], 1e-13)
     close(found, expected, 1e-4 * 0.2)  # no pixel's deviation exceeds the prior's
+
+
+@pytest.mark.parametrize("sigma", [1.05e-6, 1e-5, 3e-5])
+def test_a_wide_border_converges_when_there_is_almost_no_noise(sigma, monkeypatch):
+    monkeypatch.setattr(conjugate, "MOST_ITERATIONS", 400)
+    prior, psf = sd.Gaussian.matern((420, 430), 8, 30, mean=0.5), sd.psf.gaussian(3)
+    truth = prior.sample(rng=0)
+    v = sd.Problem(prior, psf, sigma).observe(truth, rng=1)
+    result = sd.deblur(v[:300, :303], psf, prior=prior, sigma=sigma)
+    assert np.abs(result.mean - truth[:300, :303]).max() < 0.01

@@ -106,3 +106,8 @@ prior.sample(128)
         "MemoryError: Drawing 128 sample(s) of shape (1024, 1024) needs about 2.0 GiB"
         in done.stderr
     )
+
+
+def test_a_float32_deviation_is_summed_without_overflow():
+    std = sd.Gaussian(np.full((300, 411), 1e34, np.float32)).std
+    np.testing.assert_allclose(std, 1e17, rtol=1e-6)

@@ -13,6 +13,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from threadpoolctl import threadpool_info
 
 import spectral_diff as sd
 
@@ -59,8 +60,10 @@ def test_a_seed_gives_the_same_bits_on_any_number_of_threads(threads):
 
 
 def test_eight_threads_at_once():
+    serial, blas = [job(seed) for seed in range(8)], threadpool_info()
     with ThreadPoolExecutor(8) as pool:
-        assert list(pool.map(job, range(8))) == [job(seed) for seed in range(8)]
+        assert list(pool.map(job, range(8))) == serial
+    assert threadpool_info() == blas
 
 
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")

@@ -70,7 +70,8 @@ class Calibration:
             count, first, second = sums[bins].T
             half = np.sqrt(np.maximum(second / count - (first / count) ** 2, 0))
             beyond = (bins + first / count + [half, -half]) / _BINS - _FAR
-            return (count * (ndtr(-beyond) - ndtr(-beyond - 2 * reach / scale))).sum() / 2
+            chance = ndtr(-beyond) - ndtr(-beyond - 2 * reach / scale)
+            return (count * chance).sum(where=beyond < _FAR) / 2
 
         return float(sum(map(covered, rows, _Z95 * std, np.maximum(spread, 1e-300))) / rows.size)
 

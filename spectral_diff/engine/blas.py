@@ -6,15 +6,11 @@ import threading
 from collections.abc import Iterator
 from typing import Any
 
+from threadpoolctl import OpenBLASController, ThreadpoolController
+
 _lock, _users = threading.Lock(), 0
 _limit: Any = None
-
-
-@functools.cache
-def _controller() -> Any:
-    from threadpoolctl import ThreadpoolController
-
-    return ThreadpoolController()
+_controller = functools.cache(ThreadpoolController)
 
 
 @contextlib.contextmanager
@@ -24,6 +20,7 @@ def serial_blas() -> Iterator[None]:
     with _lock:
         if not _users:
             _limit = _controller().limit(limits=1, user_api="blas")
+            OpenBLASController.clear_controlling_thread()  # any thread may be the last one out
         _users += 1
     try:
         yield
@@ -32,3 +29,4 @@ def serial_blas() -> Iterator[None]:
             _users -= 1
             if not _users:
                 _limit.restore_original_limits()
+                OpenBLASController.clear_controlling_thread()

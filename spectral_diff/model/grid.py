@@ -177,13 +177,11 @@ class Grid:
         return out.reshape(-1)
 
     def total(self, values: NDArray) -> float:
-        """The sum over all frequencies of an even function (F,), which has no negative values."""
-        column, sums = (
-            self.size // self.half[0],
-            each(np.sum, np.array_split(values, self.size // (8 * BLOCK) + 1)),
-        )
-        lone = values[:column].sum() + (self.spatial[-1] % 2 == 0) * values[-column:].sum()
-        return 2 * sum(sums) - lone
+        """The sum of values (F,) with their `weights`, which are 2 but in the end planes."""
+        parts, plane = blocks(self.size, 8 * BLOCK), self.size // self.half[0]
+        ends = [values[:plane], values[-plane:]] if self.spatial[-1] % 2 == 0 else [values[:plane]]
+        whole = sum(each(lambda block: values[block].sum(dtype=float), parts))
+        return 2 * whole - sum(x.sum(dtype=float) for x in ends)
 
     def radius(self) -> NDArray:
         """|f| (F,), in cycles per pixel."""

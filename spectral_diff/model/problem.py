@@ -161,7 +161,8 @@ class Problem(Frozen):
         return Gaussian.of(self.conditioned(self.analyse(v)))
 
     def conditioned(self, v: NDArray) -> Fourier:
-        form, mean = self.prior.fourier, v  # the observation's modes become the mean's
+        """The posterior given the modes v, which are overwritten. For the layers, not for users."""
+        form, mean = self.prior.fourier, v
         variance = np.zeros(mean.shape, mean.real.dtype)
 
         def work(part: Part) -> None:

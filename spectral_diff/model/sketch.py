@@ -12,7 +12,7 @@ from spectral_diff.model.grid import Part
 from spectral_diff.model.modes import Modes, join
 from spectral_diff.model.problem import Problem
 
-_ONE = np.float64(1).view(np.int64)
+_ONE = np.float64(1).view(np.int64)  # the bits of 1.0
 
 
 def worst(

@@ -42,8 +42,8 @@ def solve(apply: Operator, precondition: Operator, residual: NDArray, tolerance:
         update(x, 1.0, direction, length)
         update(residual, 1.0, z, -length)
     raise ConvergenceError(
-        f"The solve for the borders and holes did not converge in {MOST_ITERATIONS} "
-        "iterations. Give a larger sigma, or crop away wide missing areas."
+        "The solve for the borders and holes did not converge. "
+        "Give a larger sigma, or crop away wide missing areas."
     )
 
 

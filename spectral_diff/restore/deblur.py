@@ -17,7 +17,7 @@ from spectral_diff.model.gaussian import Gaussian
 from spectral_diff.model.grid import Part
 from spectral_diff.model.problem import Problem
 from spectral_diff.restore import scene as scenes
-from spectral_diff.restore.field import Field, mean, residual
+from spectral_diff.restore.field import Field, posterior_mean, residual
 from spectral_diff.restore.misfit import overshoot, shot_noise
 from spectral_diff.restore.observed import Observed
 from spectral_diff.restore.scene import Scene
@@ -44,7 +44,7 @@ class Deblurred(Frozen):
         for problem, v in zip(problems, completed, strict=True):  # one solver in memory at a time
             Field(problem, scene.grid.spatial, scene.holes).fill(v)
         notes = scene.notes + shot_noise(scene, seen, residual(problems[0], completed[0]))
-        means = list(map(mean, problems, completed))
+        means = list(map(posterior_mean, problems, completed))
         notes += overshoot(scene, seen, means[0])
         self._set(sigma=scene.sigma, notes=notes, _scene=scene, _completed=completed)
         self._set(_kept={"mean": scene.image(means)})

@@ -11,8 +11,10 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
+from spectral_diff.engine.arrays import scaled
 from spectral_diff.engine.noise import Seed
 from spectral_diff.engine.pool import each
+from spectral_diff.model.grid import Part
 from spectral_diff.model.modes import Modes
 from spectral_diff.model.problem import Problem
 from spectral_diff.restore.frame import Frame
@@ -34,9 +36,13 @@ class Field:
         self.problem, self.form = problem, problem.prior.fourier
         self.crop, grid = corner(shape), self.form.grid
         self.q = q = np.empty(self.form.lam.shape)
-        each(lambda part: np.divide(1, problem.modes(part).evidence, out=q[part]), grid.parts())
+
+        def invert(part: Part) -> float:
+            return np.divide(1, problem.modes(part).evidence, out=q[part]).min()
+
+        condition = 1 / (problem.sigma**2 * min(each(invert, grid.parts())))
         self._solver: Frame | Gaps | None = None
-        if holes is None and Frame.suits(problem, shape):
+        if holes is None and Frame.suits(grid, shape, condition):
             self._solver = Frame(q, grid.spatial, shape)
         elif holes is not None or shape != grid.spatial:
             self._solver = Gaps(replace(self.form, lam=q), self.crop, holes)
@@ -49,13 +55,16 @@ class Field:
 
     def doubt(self, rng: Seed, tolerance: float = 1e-3) -> NDArray:
         """A draw of the true v minus the filled one: N(0, Q_uu⁻¹) on the unseen pixels."""
-        noise, parts = replace(self.form, lam=self.q).draw(1, rng)[0], self.form.grid.parts()
-        filled = self.fill(self.form.times(noise, lambda part: 1 / self.q[part]), tolerance)
-        each(lambda x: np.subtract(noise[x] * (1 / self.q[x]), filled[x], out=filled[x]), parts)
-        return filled
+        if self._solver is None:
+            return np.zeros(self.q.shape, complex)
+        truth, parts = replace(self.form, lam=self.q).draw(1, rng)[0], self.form.grid.parts()
+        each(lambda part: np.multiply(truth[part], 1 / self.q[part], out=truth[part]), parts)
+        filled = self.fill(scaled(truth), tolerance)
+        each(lambda part: np.subtract(truth[part], filled[part], out=truth[part]), parts)
+        return truth
 
 
-def mean(problem: Problem, v: NDArray) -> NDArray:
+def posterior_mean(problem: Problem, v: NDArray) -> NDArray:
     """The posterior mean on the whole field, given all of v."""
     return _filtered(problem, v, lambda modes: modes.posterior().slope(modes.h))
 

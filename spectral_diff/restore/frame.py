@@ -18,11 +18,12 @@ from spectral_diff.engine.cholesky import Factors
 from spectral_diff.engine.jit import kernel
 from spectral_diff.engine.memory import require_memory
 from spectral_diff.engine.pool import BLOCK, blocks, each
-from spectral_diff.model.problem import Problem
+from spectral_diff.model.grid import Grid
 from spectral_diff.restore import conjugate
 
 Shape = tuple[int, ...]
 _WIDEST = 128  # past this, the products cost more than FFTs
+_STIFFEST = 1e12  # from about 1e13, round-off in the elimination can stall the solve
 
 
 class Frame:
@@ -32,13 +33,12 @@ class Frame:
     """
 
     @staticmethod
-    def suits(problem: Problem, shape: Shape) -> bool:
-        """Whether narrow strips cross, in one channel, and round-off is well under the noise."""
-        form = problem.prior.fourier
-        widths = np.subtract(form.grid.spatial, shape)
-        narrow = widths <= np.minimum(_WIDEST, form.grid.pixels // np.array(form.grid.spatial))
-        crossed = form.grid.channels == 1 and widths[-1] and widths[:-1].any() and narrow.all()
-        return bool(crossed and problem.sigma**2 > 1e-12 * form.variance()[0])
+    def suits(grid: Grid, shape: Shape, condition: float) -> bool:
+        """Whether narrow strips cross in one channel, and Q's `condition` number is moderate."""
+        widths = np.subtract(grid.spatial, shape)
+        narrow = widths <= np.minimum(_WIDEST, grid.pixels // np.array(grid.spatial))
+        crossed = grid.channels == 1 and widths[-1] and widths[:-1].any() and narrow.all()
+        return bool(crossed and condition < _STIFFEST)
 
     @serial_blas()
     def __init__(self, q: NDArray, size: Shape, shape: Shape) -> None:
@@ -145,7 +145,7 @@ class _Strip:
 
     def __init__(self, size: Shape, axis: int, w: int) -> None:
         n, self.axis, self.shape = size[axis], axis, (w, *size[:axis], *size[axis + 1 :])
-        require_memory(4 * w * math.prod(self.shape), f"A border of {size} pixels")
+        require_memory(4 * w * math.prod(self.shape), f"A border {w} pixels wide")
         z = hartley.phases(n, np.arange(1 - w, w, 2))
         self.waves = (z.real + z.imag) / math.sqrt(n)
         # cas(θa) cas(θb) = sin θ(a + b) + cos θ(a − b)

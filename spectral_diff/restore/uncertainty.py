@@ -13,7 +13,7 @@ from spectral_diff.engine.fftw import fast_length
 from spectral_diff.engine.pool import each, summed
 from spectral_diff.model.grid import Part
 from spectral_diff.model.problem import Problem
-from spectral_diff.restore.field import mean
+from spectral_diff.restore.field import posterior_mean
 from spectral_diff.restore.scene import Scene
 
 _LONGEST = 4096, 640, 80  # the side of the stand-in's field, for 1, 2 and 3 axes
@@ -65,7 +65,7 @@ def _added(scene: Scene, shape: tuple[int, ...]) -> NDArray:
 
     def work(draw: int) -> dict:
         doubts = (field.doubt([draw, i], 0.1) for i, field in enumerate(fields))
-        shifts = [mean(f.problem, x)[f.crop] for f, x in zip(fields, doubts, strict=True)]
+        shifts = [posterior_mean(f.problem, x)[f.crop] for f, x in zip(fields, doubts, strict=True)]
         return {"squares": np.concatenate(shifts) ** 2}
 
     squares = summed(work, range(draws), "Error bars")["squares"] / draws
