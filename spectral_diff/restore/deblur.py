@@ -8,20 +8,18 @@ from numpy.typing import NDArray
 
 from spectral_diff.engine.memory import require_memory
 from spectral_diff.engine.noise import Seed
-from spectral_diff.engine.pool import summed
 from spectral_diff.engine.progress import progress
 from spectral_diff.model import checks
 from spectral_diff.model.checks import ArrayIn
 from spectral_diff.model.frozen import Frozen, read_only
 from spectral_diff.model.gaussian import Gaussian
-from spectral_diff.model.grid import Part
 from spectral_diff.model.problem import Problem
 from spectral_diff.restore import scene as scenes
 from spectral_diff.restore.field import Field, posterior_mean, residual
 from spectral_diff.restore.misfit import overshoot, shot_noise
 from spectral_diff.restore.observed import Observed
 from spectral_diff.restore.scene import Scene
-from spectral_diff.restore.uncertainty import deviation
+from spectral_diff.restore.uncertainty import deviation, unconstrained
 
 
 class Deblurred(Frozen):
@@ -29,10 +27,13 @@ class Deblurred(Frozen):
 
     Attributes:
         sigma: The noise's standard deviation, fitted or given.
+        unconstrained: The share of the posterior variance that rests on the prior alone. It lies at
+            frequencies where the signal is under a tenth of the noise (g λ < σ²/10).
         notes: What was changed in the PSF, and where the image departs from the model.
     """
 
     sigma: float
+    unconstrained: float
     notes: tuple[str, ...]
     _scene: Scene
     _completed: list[NDArray]  # v's modes on the whole field, for each group of channels
@@ -47,7 +48,7 @@ class Deblurred(Frozen):
         means = list(map(posterior_mean, problems, completed))
         notes += overshoot(scene, seen, means[0])
         self._set(sigma=scene.sigma, notes=notes, _scene=scene, _completed=completed)
-        self._set(_kept={"mean": scene.image(means)})
+        self._set(unconstrained=unconstrained(problems), _kept={"mean": scene.image(means)})
 
     @property
     def mean(self) -> NDArray:
@@ -80,24 +81,6 @@ class Deblurred(Frozen):
         if "prior" not in self._kept:
             self._kept["prior"] = self._scene.prior()
         return self._kept["prior"]
-
-    @property
-    def unconstrained(self) -> float:
-        """The share of the posterior variance that the data can't constrain.
-
-        It lies at frequencies where the signal is under a tenth of the noise (g λ < σ²/10), so it
-        rests on the prior alone.
-        """
-        problems = self._scene.problems(self._scene.grid.spatial)
-
-        def work(task: tuple[Problem, Part]) -> dict:
-            modes = task[0].modes(task[1])
-            spread = modes.weight * modes.posterior().variance
-            blind = modes.evidence < 1.1 * modes.sigma2
-            return {"all": spread.sum(), "blind": spread.sum(where=blind)}
-
-        total = summed(work, [(x, part) for x in problems for part in x.prior.fourier.grid.parts()])
-        return float(total["blind"] / total["all"]) if total["all"] else 0.0
 
     def sample(self, n: int | None = None, *, rng: Seed = None) -> NDArray:
         """One exact posterior sample, or `n` on a new first axis. Each costs a solve."""

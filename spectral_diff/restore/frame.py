@@ -22,7 +22,7 @@ from spectral_diff.model.grid import Grid
 from spectral_diff.restore import conjugate
 
 Shape = tuple[int, ...]
-_WIDEST = 128  # past this, the products cost more than FFTs
+WIDEST = 128  # past this, the products cost more than FFTs
 _STIFFEST = 1e12  # from about 1e13, round-off in the elimination can stall the solve
 
 
@@ -36,7 +36,7 @@ class Frame:
     def suits(grid: Grid, shape: Shape, condition: float) -> bool:
         """Whether narrow strips cross in one channel, and Q's `condition` number is moderate."""
         widths = np.subtract(grid.spatial, shape)
-        narrow = widths <= np.minimum(_WIDEST, grid.pixels // np.array(grid.spatial))
+        narrow = widths <= np.minimum(WIDEST, grid.pixels // np.array(grid.spatial))
         crossed = grid.channels == 1 and widths[-1] and widths[:-1].any() and narrow.all()
         return bool(crossed and condition < _STIFFEST)
 

@@ -19,6 +19,7 @@ from spectral_diff.model.grid import Grid
 from spectral_diff.model.problem import Problem
 from spectral_diff.restore import measured
 from spectral_diff.restore.field import Field, corner
+from spectral_diff.restore.frame import WIDEST
 from spectral_diff.restore.observed import Observed
 from spectral_diff.restore.radial import Radial
 from spectral_diff.restore.whittle import fit_radial
@@ -122,7 +123,8 @@ def read(
 
     seen = Observed.of(grid, values, [np.ma.getmask(image), mask], bars=not periodic)
     seen = replace(seen, notes=(*notes, *seen.notes))
-    multiple = 1 if seen.holes is None else 8  # holes cost FFTs; a plain border costs its width
+    # A frame's iterations cost its width; any other's cost FFTs.
+    multiple = 1 if seen.holes is None and max(borders) <= WIDEST else 8
     pairs = zip(grid.spatial, borders, strict=True)
     size = tuple(fftw.fast_length(n + k, multiple) if k else n for n, k in pairs)
     if prior is None or sigma is None:

@@ -49,6 +49,19 @@ def deviation(scene: Scene) -> NDArray:
     return std
 
 
+def unconstrained(problems: list[Problem]) -> float:
+    """The share of the periodic problems' variance at frequencies where g λ < σ²/10."""
+
+    def work(task: tuple[Problem, Part]) -> dict:
+        modes = task[0].modes(task[1])
+        evidence = modes.evidence
+        spread = modes.weight * modes.lam / evidence
+        return {"all": spread.sum(), "blind": spread.sum(where=evidence < 1.1 * modes.sigma2)}
+
+    total = summed(work, [(x, part) for x in problems for part in x.prior.fourier.grid.parts()])
+    return float(total["blind"] / total["all"]) if total["all"] else 0.0
+
+
 def _periodic(problem: Problem) -> NDArray:
     form = problem.prior.fourier
 
