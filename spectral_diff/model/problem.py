@@ -161,7 +161,7 @@ class Problem(Frozen):
         return Gaussian.of(self.conditioned(self.analyse(v)))
 
     def conditioned(self, v: NDArray) -> Fourier:
-        """The posterior given the modes v, which are overwritten. For the layers, not for users."""
+        # For the layers, not for users: the posterior given the modes v, which are overwritten.
         form, mean = self.prior.fourier, v
         variance = np.zeros(mean.shape, mean.real.dtype)
 
