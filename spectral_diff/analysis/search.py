@@ -40,6 +40,7 @@ def best(start: Tuned, problems: Problems, find: Callable[[Cost], Tuned], device
     if not listed:
         raise ValueError("problems is empty. Pass at least one Problem.")
     exact = [_stiffest(checks.instance(x, "problem", Problem)) for x in listed]
+    start.chain(listed[0], device)  # refuse a wrong device before the search
     winner, least = start, math.inf
     with progress("Tuning", _ROUNDS) as report:
         for done in range(_ROUNDS):
