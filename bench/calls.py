@@ -84,7 +84,7 @@ def _models(i, x, channels):
     yield "from_autocovariance", from_autocovariance, {"fft": channels, **eigen}
     yield (
         "Gaussian",
-        lambda: partial(make, i.prior.spectrum, channel_axis=axis),
+        lambda: partial(make, np.ascontiguousarray(i.prior.spectrum), channel_axis=axis),
         {"copy": matrices, **eigen},
     )
     if not axis:

@@ -47,9 +47,10 @@ def test_transforms(shape, count, dtype):
     close(blurred, np.fft.ifftn(full * np.fft.fftn(x, axes=axes), axes=axes).real, TOLERANCE[dtype])
 
     close(halves.unfold(h, shape), full, 1e-13)
-    folded, gap = halves.fold(full, shape, full.dtype, np.abs(full).max())
+    folded, top, gap = halves.fold(full, shape, full.dtype)
     close(folded, h, 1e-13)
-    assert gap == 0
+    close(top, np.abs(h.view(float)).max(), 1e-13)
+    assert gap <= 16 * np.finfo(float).eps * top
 
 
 def test_an_enormous_item_leaves_its_neighbours_alone():

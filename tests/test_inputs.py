@@ -5,6 +5,7 @@ import tempfile
 
 import numpy as np
 import pytest
+import scipy.fft
 from cases import close
 
 import spectral_diff as sd
@@ -175,3 +176,28 @@ def test_results_do_not_follow_the_callers_arrays():
     assert problem.psf.all()
     with pytest.raises(ValueError, match="read-only"):
         pickle.loads(pickle.dumps(problem.prior)).mean[0] = 1
+
+
+@pytest.mark.parametrize("shape", [(7,), (4, 5), (2, 3, 4), (3, 600)])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_every_entry_of_a_spectrum_or_transfer_is_checked(shape, dtype):
+    prior = sd.Gaussian(np.ones(shape))
+    for at in list(np.ndindex(shape))[:: 1 + shape[-1] // 20]:
+        paired = any(2 * i % n for i, n in zip(at, shape, strict=True))
+        faults = [(np.nan, "finite"), (np.inf, "finite"), *[(3, "differs by up to 2\\.")] * paired]
+        for value, message in faults:
+            values = np.ones(shape, dtype)
+            values[at] = value
+            with pytest.raises(ValueError, match=f"spectrum .*{message}"):
+                sd.Gaussian(values)
+            waves = np.ones(shape, np.result_type(dtype, 1j))
+            waves.imag[at] = value - 1
+            with pytest.raises(ValueError, match=f"transfer .*{message}"):
+                sd.Problem.from_transfer(prior, waves, 1)
+
+
+def test_a_spectrum_from_a_float32_transform_counts_as_symmetric():
+    image = np.random.default_rng(0).normal(size=(30, 21))
+    single = scipy.fft.fftn(image.astype(np.complex64)).astype(complex)
+    exact = np.abs(np.fft.fftn(image)) ** 2
+    close(sd.Gaussian(np.abs(single) ** 2).spectrum, exact, 1e-6)

@@ -92,10 +92,13 @@ def audit(
     form = checks.instance(problem, "problem", Problem).prior.fourier
     if tolerance is not None:
         tolerance = checks.scale(tolerance, "tolerance")
-    v = form.grid.check(v, "v").astype(float, copy=False)
-    exact = problem.posterior(v) if reference is None else require_affine(reference).law(problem, v)
-    moments = Moments.of(samples, exact.fourier)
-    total, allowance = _totals(exact.fourier, moments)
+    v = form.grid.check(v, "v", copies=3).astype(float, copy=False)
+    if reference is None:
+        exact = problem.conditioned(form.analyse(v))
+    else:
+        exact = require_affine(reference).law(problem, v).fourier
+    moments = Moments.of(samples, exact)
+    total, allowance = _totals(exact, moments)
     outside = float(total["outside"])
     with np.errstate(all="ignore"):
         bands, scores = scored(total["bands"], moments.count, form.grid)

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from spectral_diff.engine.arrays import power
 from spectral_diff.engine.jit import kernel
 from spectral_diff.engine.memory import require_memory
 from spectral_diff.engine.pool import BLOCK, blocks, each
@@ -33,9 +32,7 @@ class Moments:
 
     def at(self, part: Part) -> tuple[NDArray, NDArray]:
         """|sample mean − reference mean|², and the unbiased variance, which is 0 for one sample."""
-        shift = power(self.first[part]) * self.count**-2
-        within = np.maximum(self.second[part] - self.count * shift, 0)
-        return shift, within * (1 / max(self.count - 1, 1))
+        return _centred(self.first[part], self.second[part], self.count)
 
     @classmethod
     def of(cls, samples: Iterable[checks.ArrayIn], law: Fourier) -> "Moments":
@@ -57,6 +54,16 @@ class Moments:
         if not count:
             raise ValueError("samples is empty. Pass at least one image.")
         return cls(count, first, second, single)
+
+
+@kernel
+def _centred(first: NDArray, second: NDArray, count: int) -> tuple[NDArray, NDArray]:
+    shift, variance = np.empty(len(first)), np.empty(len(first))
+    mean, unbiased = 1 / count**2, 1 / max(count - 1, 1)
+    for i in range(len(first)):
+        shift[i] = (first[i].real ** 2 + first[i].imag ** 2) * mean
+        variance[i] = np.maximum(second[i] - count * shift[i], 0.0) * unbiased
+    return shift, variance
 
 
 def _accumulate(waves: NDArray, law: Fourier, first: NDArray, second: NDArray) -> None:

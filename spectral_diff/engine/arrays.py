@@ -24,6 +24,14 @@ def _power(z: NDArray, out: NDArray) -> None:
         out[i] = z[i].real * z[i].real + z[i].imag * z[i].imag
 
 
+@kernel
+def clear_below(z: NDArray, floor: float) -> None:
+    """Set to zero the entries of a flat array at which |z|² ≤ floor, on this thread."""
+    for i in range(len(z)):
+        if z[i].real * z[i].real + z[i].imag * z[i].imag <= floor:
+            z[i] = 0
+
+
 def slabs(shape: tuple[int, ...], size: int = 4 * BLOCK) -> list[slice]:
     """Slices that cut the first axis of an array into pieces of about `size` elements."""
     return blocks(shape[0], size // math.prod(shape[1:]))

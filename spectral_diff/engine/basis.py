@@ -9,7 +9,6 @@ from functools import partial
 import numpy as np
 from numpy.typing import NDArray
 
-from spectral_diff.engine.arrays import power
 from spectral_diff.engine.fft import Update
 from spectral_diff.engine.jit import kernel
 from spectral_diff.engine.pool import BLOCK, blocks, each
@@ -79,12 +78,26 @@ def shares(basis: Basis, channels: int, j: int, block: slice, values: NDArray) -
     """How the sums of `values` (..., n), along the j-th vector, fall to each channel: (..., C)."""
     if basis is None:
         return values.sum(axis=-1)[..., None] * np.eye(channels)[j]
-    if basis.ndim == 3:
-        return np.stack([(power(x) * values).sum(axis=-1) for x in basis[:, j, block]], axis=-1)
-    sizes = [power(x) for x in basis[:, block]]
-    along, sizes[j] = values * sizes[j], (1 - sizes[j]) ** 2
-    terms = (np.einsum("...i,i", values if c == j else along, x) for c, x in enumerate(sizes))
-    return np.stack(list(terms), axis=-1)
+    sizes = _sizes(basis, j, block.start, block.stop)
+    return np.einsum("...i,ci->...c", values, sizes)
+
+
+@kernel
+def _sizes(basis: NDArray, j: int, start: int, stop: int) -> NDArray:
+    """|vector|², (C, n)."""
+    out = np.empty((len(basis), stop - start))
+    for c, sizes in enumerate(out):
+        values = basis[c, start:stop] if basis.ndim == 2 else basis[c, j, start:stop]
+        for i in range(len(sizes)):
+            sizes[i] = values[i].real ** 2 + values[i].imag ** 2
+    if basis.ndim == 2:
+        own = out[j]
+        for c, sizes in enumerate(out):
+            for i in range(len(sizes) if c != j else 0):
+                sizes[i] *= own[i]
+        for i in range(len(own)):
+            own[i] = (1 - own[i]) ** 2
+    return out
 
 
 def vector(basis: Basis, channels: int, j: int, block: slice) -> NDArray:
@@ -111,13 +124,23 @@ def factor(basis: Basis, values: NDArray, block: slice) -> NDArray:
     return out
 
 
-def product(a: NDArray, b: NDArray, out: NDArray | None = None) -> NDArray:
+@kernel
+def gram(root: NDArray, out: NDArray, start: int) -> None:
+    """Write F Fᴴ, for a `factor` F (C, k, n), to out[..., start : start + n]."""
+    for c, d in np.ndindex(out.shape[:2]):
+        entry = out[c, d, start : start + root.shape[2]]
+        entry[:] = 0
+        for k in range(root.shape[1]):
+            left, right = root[c, k], root[d, k]
+            for i in range(len(left)):
+                entry[i] += left[i] * right[i].conjugate()
+
+
+def product(a: NDArray, b: NDArray) -> NDArray:
     """The matrix products (I, J, n) of a (I, K, n) and b (K, J, n)."""
-    out = np.empty((len(a), *b.shape[1:]), complex) if out is None else out
     if not len(b):
-        out[...] = 0
-        return out
-    np.multiply(a[:, 0, None], b[0], out=out, casting="same_kind")
+        return np.zeros((len(a), *b.shape[1:]), complex)
+    out = a[:, 0, None] * b[0]
     for k in range(1, len(b)):
         out += a[:, k, None] * b[k]
     return out

@@ -11,23 +11,35 @@ from spectral_diff.engine.pool import BLOCK, blocks, each
 _WIDTH = 256  # columns that are transposed together
 
 
-def fold(
-    full: NDArray, shape: tuple[int, ...], dtype: np.dtype, top: float
-) -> tuple[NDArray, float]:
-    """The half (..., F) of the Hermitian part of spectra (..., *shape), whose size is `top`.
+def fold(full: NDArray, shape: tuple[int, ...], dtype: np.dtype) -> tuple[NDArray, float, float]:
+    """The half (..., F) of the Hermitian part of spectra (..., *shape).
 
-    Also returns the largest |X(f) − conj X(−f)| that round-off does not explain, or 0.
+    Also returns the `magnitude` of X(f) in that half, and of X(f) − conj X(−f). The second is
+    finite only if X is.
     """
     lead, opposite, kept = full.shape[: -len(shape)], _opposite(shape), shape[-1] // 2 + 1
-    rows = full.reshape(*lead, -1, shape[-1]).astype(dtype, copy=False)
-    out, noise = np.empty((*lead, kept, len(opposite)), dtype), 16 * float(np.finfo(dtype).eps)
+    rows = full.reshape(-1, len(opposite), shape[-1]).astype(dtype, copy=False)
+    out = np.empty((len(rows), kept, len(opposite)), dtype)
 
-    def work(tile: tuple[slice, tuple[int, ...]]) -> float:
-        part, item = tile
-        return _fold(rows[item], out[item], part.start, opposite[part], top, noise * top)
+    def work(part: slice) -> NDArray:
+        return _fold(rows, out, part.start, opposite[part]).max(axis=1)
 
-    gap = max(each(work, _tiles(lead, len(opposite), max(64, 4 * BLOCK // kept))))
-    return out.reshape(*lead, -1), gap
+    top, gap = np.max(each(work, _strips(len(opposite), kept)), axis=0)
+    return out.reshape(*lead, -1), float(top), float(gap)
+
+
+def asymmetry(full: NDArray, shape: tuple[int, ...], top: float, noise: float) -> float:
+    """The largest |X(f) − conj X(−f)| that neither `noise` nor a float32 FFT explains, or 0."""
+    opposite = _opposite(shape)
+    rows = full.reshape(-1, len(opposite), shape[-1])
+
+    def work(part: slice) -> float:
+        own = rows[:, part].astype(np.result_type(rows, float))
+        gap = np.abs(np.roll(rows[:, opposite[part], ::-1], 1, -1).conj() - own)
+        # Squared moduli from a float32 FFT have errors of this size.
+        return gap.max(where=gap > noise + 1e-6 * np.sqrt(np.abs(own) * top), initial=0)
+
+    return max(each(work, blocks(len(opposite), BLOCK // rows[:, 0].size)))
 
 
 def unfold(half: NDArray, shape: tuple[int, ...]) -> NDArray:
@@ -40,7 +52,7 @@ def unfold(half: NDArray, shape: tuple[int, ...]) -> NDArray:
         part, item = tile
         _unfold(columns[item], out[item], part.start, opposite[part])
 
-    each(work, _tiles(lead, len(opposite), max(64, 4 * BLOCK // kept)))
+    each(work, list(itertools.product(_strips(len(opposite), kept), np.ndindex(lead))))
     return out.reshape(*lead, *shape)
 
 
@@ -50,37 +62,33 @@ def _opposite(shape: tuple[int, ...]) -> NDArray:
     return index[np.ix_(*(-np.arange(n) for n in index.shape))].reshape(-1)
 
 
-def _tiles(lead: tuple[int, ...], rows: int, height: int) -> list[tuple[slice, tuple[int, ...]]]:
-    return list(itertools.product(blocks(rows, height), np.ndindex(lead)))
+def _strips(rows: int, width: int) -> list[slice]:
+    return blocks(rows, max(64, 4 * BLOCK // width))
 
 
 @kernel
-def _fold(
-    full: NDArray, half: NDArray, row: int, opposite: NDArray, top: float, noise: float
-) -> float:
-    tile, worst = np.empty((len(opposite), _WIDTH + 1), half.dtype), 0.0
-    for first in range(0, len(half), _WIDTH):
-        width = min(_WIDTH, len(half) - first)
-        for j in range(len(tile)):
-            own, twin, out, uneven = full[row + j, first:], full[opposite[j]], tile[j], 0
-            out[0] = twin[-first]
-            for k in range(1, width):
-                out[k] = twin[np.uintp(len(twin) - first - k)]
+def _fold(full: NDArray, half: NDArray, row: int, opposite: NDArray) -> NDArray:
+    tile, kept = np.empty((len(opposite), _WIDTH + 1), half.dtype), half.shape[1]
+    sizes = np.zeros((2, _WIDTH))  # by column, since a running maximum is not vectorised
+    tops, gaps = sizes[0], sizes[1]
+    for first in range(0, kept, _WIDTH):
+        width = min(_WIDTH, kept - first)
+        for item in range(len(full)):
+            for j in range(len(tile)):
+                own, twin, out = full[item, row + j, first:], full[item, opposite[j]], tile[j]
+                out[0] = twin[-first]
+                for k in range(1, width):
+                    out[k] = twin[np.uintp(len(twin) - first - k)]
+                for k in range(width):
+                    gap = out[k].conjugate() - own[k]
+                    out[k] = own[k] + 0.5 * gap
+                    tops[k] = max(tops[k], abs(own[k].real), abs(own[k].imag))
+                    gaps[k] = np.maximum(gaps[k], np.maximum(abs(gap.real), abs(gap.imag)))
             for k in range(width):
-                gap = out[k].conjugate() - own[k]
-                out[k] = own[k] + 0.5 * gap
-                uneven += (abs(gap.real) > noise) | (abs(gap.imag) > noise)
-            for k in range(width if uneven else 0):
-                gap = twin[-first - k].conjugate() - own[k]
-                error = max(abs(gap.real), abs(gap.imag)) - noise
-                # Squared moduli from a float32 FFT have errors of this size.
-                if error > 1e-6 * np.sqrt(abs(own[k]) * top):
-                    worst = max(worst, abs(gap))
-        for k in range(width):
-            column = half[first + k, row : row + len(tile)]
-            for j in range(len(column)):
-                column[j] = tile[j, k]
-    return worst
+                column = half[item, first + k, row : row + len(tile)]
+                for j in range(len(column)):
+                    column[j] = tile[j, k]
+    return sizes
 
 
 @kernel

@@ -36,15 +36,21 @@ def numbers(value: ArrayIn, name: str, *, kinds: str = "biuf") -> NDArray:
     return result
 
 
-def bounded(
-    value: ArrayIn, name: str, *, kinds: str = "biuf", copies: float = 0
-) -> tuple[NDArray, float]:
-    """`value` as a finite array, with room in memory for `copies` more, and its magnitude."""
+def sized(value: ArrayIn, name: str, *, kinds: str = "biuf", copies: float = 0) -> NDArray:
+    """`value` as an unmasked array, with room in memory for `copies` more. It is not read."""
     result = numbers(value, name, kinds=kinds)
     size = copies * result.size * precision(result).itemsize
     require_memory(size, f"{name}, of shape {result.shape},")
     if np.ma.is_masked(value):
         raise ValueError(f"{name} has masked pixels. Fill them; only `deblur` takes missing ones.")
+    return result
+
+
+def bounded(
+    value: ArrayIn, name: str, *, kinds: str = "biuf", copies: float = 0
+) -> tuple[NDArray, float]:
+    """`value` as a `sized` array that is finite, and its magnitude."""
+    result = sized(value, name, kinds=kinds, copies=copies)
     if not math.isfinite(top := magnitude(result)):
         raise ValueError(
             f"{name} must be finite, but {np.count_nonzero(~np.isfinite(result))} of its values "

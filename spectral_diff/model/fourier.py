@@ -106,10 +106,10 @@ class Fourier:
         """E‖x‖²."""
 
         def work(part: Part) -> float:
-            weight, mu = self.grid.weights(part[1]), self.mu[part].astype(complex, copy=False)
-            return sum(np.einsum("i,i", weight[: len(x)], x) for x in (self.lam[part], power(mu)))
+            mu = self.mu[part].astype(complex, copy=False)
+            return np.einsum("i,i", self.grid.weights(part[1])[: len(mu)], power(mu))
 
-        return sum(each(work, self.grid.parts()))
+        return sum(each(work, self.grid.parts())) + sum(map(self.grid.total, self.lam))
 
     def matrices(self) -> NDArray:
         """The covariance of the channels at each frequency, (C, C, F)."""
@@ -118,8 +118,7 @@ class Fourier:
         out = np.empty((channels, *self.lam.shape), np.result_type(self.lam, 1j))
 
         def work(block: slice) -> None:
-            root = bases.factor(self.basis, self.lam, block)
-            bases.product(root, bases.adjoint(root), out[..., block])
+            bases.gram(bases.factor(self.basis, self.lam, block), out, block.start)
 
         each(work, blocks(self.grid.size, BLOCK // channels))
         return out

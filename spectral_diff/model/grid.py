@@ -187,17 +187,20 @@ class Grid:
         """|f| (F,), in cycles per pixel."""
         return self.tabulate(lambda axes: np.sqrt(sum(f**2 for f in axes)))
 
-    def fold(self, full: NDArray, top: float, name: str) -> NDArray:
-        """The half (..., F) of Hermitian spectra (..., *spatial) whose magnitude is `top`."""
+    def fold(self, full: NDArray, name: str) -> tuple[NDArray, float]:
+        """The half (..., F) of finite, Hermitian spectra (..., *spatial), and their magnitude."""
         dtype = np.result_type(checks.precision(full), 1j if full.dtype.kind == "c" else 1.0)
-        half, gap = halves.fold(full, self.spatial, dtype, top)
-        if gap > 0:
+        half, top, gap = halves.fold(full, self.spatial, dtype)
+        if gap <= (noise := 16 * float(np.finfo(dtype).eps) * top) < math.inf:
+            return half, top
+        checks.bounded(full, name, kinds="biufc")
+        if gap := halves.asymmetry(full, self.spatial, top, noise):
             raise ValueError(
                 f"{name} is not symmetric: its value at −f must be the conjugate of that at f, and "
                 f"differs by up to {gap:.3g}. Lay it out as np.fft.fftn does; if the zero "
                 "frequency is in the middle, apply np.fft.ifftshift."
             )
-        return half
+        return half, top
 
     def unfold(self, half: NDArray) -> NDArray:
         """The inverse of `fold`: spectra laid out as np.fft.fftn does."""

@@ -19,9 +19,9 @@ from spectral_diff.model.grid import Grid
 
 def from_spectrum(spectrum: ArrayIn, mean: ArrayIn, channel_axis: int | None) -> Fourier:
     kinds = "biuf" if channel_axis is None else "biufc"
-    values, top = checks.bounded(spectrum, "spectrum", kinds=kinds, copies=2)
+    values = checks.sized(spectrum, "spectrum", kinds=kinds, copies=2)
     grid, stack = _as_matrices(values, channel_axis, "spectrum")
-    matrices = grid.fold(stack, top, "spectrum")
+    matrices, top = grid.fold(stack, "spectrum")
     _require_hermitian(matrices, top, "spectrum")
     return from_matrices(grid, matrices, mean, "spectrum")
 
@@ -74,7 +74,8 @@ def from_matrices(
 ) -> Fourier:
     """From covariances `scale`·matrices (C, C, F). `computed` ones have an FFT's round-off."""
     lam, basis = eigen.diagonalise(matrices, scale)
-    ends = np.array(each(lambda part: (lam[part].min(), lam[part].max()), grid.parts()))
+    parts = grid.parts(4 * BLOCK)
+    ends = np.array(each(lambda part: (lam[part].min(), lam[part].max()), parts))
     least, noise = ends.min(), 4 * np.finfo(lam.dtype).eps * np.abs(ends).max()
     if least < -noise * (16 if computed else 1):
         raise ValueError(
@@ -82,7 +83,7 @@ def from_matrices(
             "non-negative spectrum; an autocovariance must have lag zero at index 0."
         )
     floor = noise if computed else 0.0
-    parts = [part for part, (low, _) in zip(grid.parts(), ends, strict=True) if low <= floor]
+    parts = [part for part, (low, _) in zip(parts, ends, strict=True) if low <= floor]
     each(lambda part: np.copyto(lam[part], 0, where=lam[part] <= floor), parts)
     return Fourier.build(grid, lam, basis, mean)
 
@@ -97,7 +98,7 @@ def resampled(form: Fourier, grid: Grid) -> Fourier:
         share, below = share.reshape(-1, *[1] * (full.ndim - axis - 1)), below.astype(int)
         lower, upper = (full.take(below + i, axis, mode="wrap") for i in (0, 1))
         full = lower + share * (upper - lower)
-    lam, basis = eigen.diagonalise(grid.fold(full, magnitude(full), "prior"))
+    lam, basis = eigen.diagonalise(grid.fold(full, "prior")[0])
     return Fourier.build(grid, np.maximum(lam, 0), basis, 0.0)
 
 

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from spectral_diff.engine import fft
-from spectral_diff.engine.arrays import magnitude, power
+from spectral_diff.engine.arrays import clear_below, magnitude, power, scaled
 from spectral_diff.engine.eigen import round_off
 from spectral_diff.engine.memory import require_memory
 from spectral_diff.engine.noise import Seed, Streams, normal
@@ -60,14 +60,16 @@ class Problem(Frozen):
         problem = cls.__new__(cls)
         problem._begin(prior, sigma, data_range)
         grid = prior.fourier.grid
-        values, top = checks.bounded(transfer, "transfer", kinds="biufc", copies=2)
-        if values.shape != grid.spatial or not top:
+        values = checks.sized(transfer, "transfer", kinds="biufc", copies=2)
+        if values.shape != grid.spatial:
             raise ValueError(
-                f"transfer must be a non-zero array of the prior's spatial shape, {grid.spatial}; "
-                f"got shape {values.shape}. Leave `channel_axis` out; pass a PSF to `Problem`."
+                f"transfer must have the prior's spatial shape, {grid.spatial}; got "
+                f"{values.shape}. Leave `channel_axis` out; pass a PSF to `Problem`."
             )
-        h = grid.fold(values, top, "transfer").astype(complex, copy=False)
-        problem._finish(h, None, top)
+        h, top = grid.fold(values, "transfer")
+        if not top:
+            raise ValueError("transfer is zero everywhere. Pass a non-zero one.")
+        problem._finish(h.astype(complex, copy=False), None, top)
         return problem
 
     def like(self, prior: Gaussian, sigma: float, data_range: float | None) -> "Problem":
@@ -85,16 +87,11 @@ class Problem(Frozen):
 
     def _finish(self, h: NDArray, psf: NDArray | None, largest: float) -> None:
         """Make the zeros of h exact. It is computed in float64, so that they can be told."""
-        floor = (round_off(h.dtype) * largest) ** 2
-        kept = h if self.prior.dtype == np.float64 else np.empty(h.shape, np.complex64)
-
-        def work(block: slice) -> None:
-            h[block][power(h[block]) <= floor] = 0
-            if kept is not h:
-                kept[block] = h[block]
-
-        each(work, blocks(len(h)))
-        self._set(h=kept, _psf=psf)
+        floor = float(round_off(h.dtype) * largest) ** 2
+        each(lambda block: clear_below(h[block], floor), blocks(len(h), 4 * BLOCK))
+        self._set(
+            h=h if self.prior.dtype == np.float64 else scaled(h, dtype=np.complex64), _psf=psf
+        )
 
     @property
     def psf(self) -> NDArray:
