@@ -1,3 +1,5 @@
+import sys
+
 import numpy as np
 import pytest
 from cases import close
@@ -31,6 +33,19 @@ def test_weights_per_step_beat_a_constant_that_the_cliff_holds_back(grass, probl
     constant, varying = (sd.tune_weight(sd.DPS(), problem, per_step) for per_step in (False, True))
     assert w2(problem, varying) < w2(problem, constant) / 1.5
     assert w2(problem, sd.tune_weight(varying, problem)) <= w2(problem, varying)
+
+
+def test_restarts_help_weights_per_step_under_weak_noise(grass, monkeypatch):
+    prior = sd.Gaussian.from_texture(grass)
+    psfs = sd.psf.gaussian(1.5), sd.psf.motion(9, 30), sd.psf.bicubic(4)
+    problems = [sd.Problem(prior, psf, 0.01) for psf in psfs]
+
+    def errors():
+        return np.array([w2(x, sd.tune_weight(sd.DPS(), x, per_step=True)) for x in problems])
+
+    restarted = errors()
+    monkeypatch.setattr(sys.modules[sd.tune_weight.__module__], "_RESTARTS", 0)
+    assert np.prod(restarted / errors()) < 1
 
 
 def test_a_tuned_schedule_beats_even_spacing(problem):

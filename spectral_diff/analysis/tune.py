@@ -21,6 +21,7 @@ from spectral_diff.samplers.schedule import Schedule
 Weighted = TypeVar("Weighted", bound=Guided)
 Axis = Callable[[float], Any]  # maps [0, 1] onto a parameter's values
 _KNOTS = 10
+_RESTARTS = 6
 _ROUGHNESS = 1e-3  # without it, log weights zigzag for a gain of a percent or two
 
 
@@ -94,8 +95,14 @@ def tune_weight(
         def smooth_cost(knots: NDArray) -> float:
             return cost(build(knots)) + _ROUGHNESS * (np.diff(knots, 2) ** 2).sum()
 
-        guess = np.full(min(_KNOTS, steps), -0.2)  # clear of the cliff
-        return build(_descend(smooth_cost, [guess], [(-30, 30)] * len(guess)))
+        bounds = [(-30, 30)] * min(_KNOTS, steps)
+        knots = _descend(smooth_cost, [np.full(len(bounds), -0.2)], bounds)  # clear of the cliff
+        for _ in range(_RESTARTS):  # a descent stalls where it meets the cliff, so step back
+            again = _descend(smooth_cost, [knots - 0.05], bounds)
+            if smooth_cost(again) > smooth_cost(knots) - 0.01:
+                break
+            knots = again
+        return build(knots)
 
     return best(sampler, problem, find, device)
 

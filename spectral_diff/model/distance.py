@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from spectral_diff.engine import basis as bases
 from spectral_diff.engine.arrays import power
 from spectral_diff.engine.jacobi import orthogonalise
+from spectral_diff.engine.jit import kernel
 from spectral_diff.engine.pool import BLOCK, blocks, each
 from spectral_diff.model import checks
 from spectral_diff.model.fourier import Fourier
@@ -32,21 +33,29 @@ def wasserstein(first: Gaussian, second: Gaussian) -> float:
     return math.sqrt(bias + spread)
 
 
+@kernel
+def _squared_gap(longer: NDArray, shorter: NDArray, weight: NDArray) -> float:
+    """Σ weight·|longer − shorter|² in float64, with zeros for what `shorter` lacks."""
+    total = 0.0
+    for i in range(len(longer)):
+        gap = np.complex128(longer[i]) - (shorter[i] if i < len(shorter) else 0)
+        total += weight[i] * (gap.real**2 + gap.imag**2)
+    return total
+
+
 def _bias(form: Fourier, one: NDArray, other: NDArray) -> float:
     longer, shorter = (one, other) if one.size >= other.size else (other, one)
 
     def work(part: Part) -> float:
-        gap, head = longer[part].astype(complex), shorter[part]
-        gap[: len(head)] -= head
-        return (form.grid.weights(part[1])[: len(gap)] * power(gap)).sum()
+        return _squared_gap(longer[part], shorter[part], form.grid.weights(part[1]))
 
     return sum(each(work, [part for part in form.grid.parts() if part[1].start < longer.shape[1]]))
 
 
 def _spread(a: Fourier, b: Fourier) -> float:
     def work(part: Part) -> float:
-        gap = np.sqrt(a.lam[part], dtype=float) - np.sqrt(b.lam[part], dtype=float)
-        return (a.grid.weights(part[1]) * gap**2).sum()
+        roots = (np.sqrt(x.lam[part], dtype=float) for x in (a, b))
+        return _squared_gap(*roots, a.grid.weights(part[1]))
 
     return sum(each(work, a.grid.parts()))
 

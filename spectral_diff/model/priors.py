@@ -75,15 +75,15 @@ def from_matrices(
     """From covariances `scale`·matrices (C, C, F). `computed` ones have an FFT's round-off."""
     lam, basis = eigen.diagonalise(matrices, scale)
     parts = grid.parts(4 * BLOCK)
-    ends = np.array(each(lambda part: (lam[part].min(), lam[part].max()), parts))
-    least, noise = ends.min(), 4 * np.finfo(lam.dtype).eps * np.abs(ends).max()
+    least = min(lows := each(lambda part: lam[part].min(), parts))
+    noise = 4 * np.finfo(lam.dtype).eps * magnitude(lam) if computed or least < 0 else 0.0
     if least < -noise * (16 if computed else 1):
         raise ValueError(
             f"{name} has a negative eigenvalue, {least:.3g}, so it is no covariance. Pass a "
             "non-negative spectrum; an autocovariance must have lag zero at index 0."
         )
     floor = noise if computed else 0.0
-    parts = [part for part, (low, _) in zip(parts, ends, strict=True) if low <= floor]
+    parts = [part for part, low in zip(parts, lows, strict=True) if low <= floor]
     each(lambda part: np.copyto(lam[part], 0, where=lam[part] <= floor), parts)
     return Fourier.build(grid, lam, basis, mean)
 
