@@ -200,4 +200,4 @@ def test_a_spectrum_from_a_float32_transform_counts_as_symmetric():
     image = np.random.default_rng(0).normal(size=(30, 21))
     single = scipy.fft.fftn(image.astype(np.complex64)).astype(complex)
     exact = np.abs(np.fft.fftn(image)) ** 2
-    close(sd.Gaussian(np.abs(single) ** 2).spectrum, exact, 1e-6)
+    close(sd.Gaussian(np.abs(single) ** 2).spectrum, exact, 1e-6)  # ten times float32's round-off

@@ -124,23 +124,13 @@ def factor(basis: Basis, values: NDArray, block: slice) -> NDArray:
     return out
 
 
-@kernel
-def gram(root: NDArray, out: NDArray, start: int) -> None:
-    """Write F Fᴴ, for a `factor` F (C, k, n), to out[..., start : start + n]."""
-    for c, d in np.ndindex(out.shape[:2]):
-        entry = out[c, d, start : start + root.shape[2]]
-        entry[:] = 0
-        for k in range(root.shape[1]):
-            left, right = root[c, k], root[d, k]
-            for i in range(len(left)):
-                entry[i] += left[i] * right[i].conjugate()
-
-
-def product(a: NDArray, b: NDArray) -> NDArray:
+def product(a: NDArray, b: NDArray, out: NDArray | None = None) -> NDArray:
     """The matrix products (I, J, n) of a (I, K, n) and b (K, J, n)."""
+    out = np.empty((len(a), *b.shape[1:]), complex) if out is None else out
     if not len(b):
-        return np.zeros((len(a), *b.shape[1:]), complex)
-    out = a[:, 0, None] * b[0]
+        out[...] = 0
+        return out
+    np.multiply(a[:, 0, None], b[0], out=out, casting="same_kind")
     for k in range(1, len(b)):
         out += a[:, k, None] * b[k]
     return out

@@ -118,7 +118,8 @@ class Fourier:
         out = np.empty((channels, *self.lam.shape), np.result_type(self.lam, 1j))
 
         def work(block: slice) -> None:
-            bases.gram(bases.factor(self.basis, self.lam, block), out, block.start)
+            root = bases.factor(self.basis, self.lam, block)
+            bases.product(root, bases.adjoint(root), out[..., block])
 
         each(work, blocks(self.grid.size, BLOCK // channels))
         return out

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from spectral_diff.engine import fft
-from spectral_diff.engine.arrays import clear_below, magnitude, power, scaled
+from spectral_diff.engine.arrays import clear_below, magnitude, power
 from spectral_diff.engine.eigen import round_off
 from spectral_diff.engine.memory import require_memory
 from spectral_diff.engine.noise import Seed, Streams, normal
@@ -87,11 +87,16 @@ class Problem(Frozen):
 
     def _finish(self, h: NDArray, psf: NDArray | None, largest: float) -> None:
         """Make the zeros of h exact. It is computed in float64, so that they can be told."""
-        floor = float(round_off(h.dtype) * largest) ** 2
-        each(lambda block: clear_below(h[block], floor), blocks(len(h), 4 * BLOCK))
-        self._set(
-            h=h if self.prior.dtype == np.float64 else scaled(h, dtype=np.complex64), _psf=psf
-        )
+        floor = (round_off(h.dtype) * largest) ** 2
+        kept = h if self.prior.dtype == np.float64 else np.empty(h.shape, np.complex64)
+
+        def work(block: slice) -> None:
+            clear_below(h[block], floor)
+            if kept is not h:
+                kept[block] = h[block]
+
+        each(work, blocks(len(h), 4 * BLOCK))
+        self._set(h=kept, _psf=psf)
 
     @property
     def psf(self) -> NDArray:
