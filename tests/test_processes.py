@@ -10,12 +10,15 @@ import time
 import tracemalloc
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
 from threadpoolctl import threadpool_info
 
 import spectral_diff as sd
+from spectral_diff.engine import blas
+from spectral_diff.engine import pool as engine_pool
 
 PACKAGE = Path(sd.__file__).parent
 LAW = """
@@ -60,10 +63,59 @@ def test_a_seed_gives_the_same_bits_on_any_number_of_threads(threads):
 
 
 def test_eight_threads_at_once():
-    serial, blas = [job(seed) for seed in range(8)], threadpool_info()
+    serial, before = [job(seed) for seed in range(8)], threadpool_info()
     with ThreadPoolExecutor(8) as pool:
         assert list(pool.map(job, range(8))) == serial
-    assert threadpool_info() == blas
+    assert threadpool_info() == before
+
+
+class PerThreadBlas:
+    """Stands for MKL, whose limit holds only on the thread that set it."""
+
+    def __init__(self):
+        self.counts = {}
+
+    def threads(self):
+        return {self.counts.get(threading.current_thread(), 4)}
+
+    def limit(self, limits, user_api):
+        (before,) = self.threads()
+        self.counts[threading.current_thread()] = limits
+        limiter = mock.MagicMock()
+        restore = limiter.restore_original_limits
+        restore.side_effect = lambda *_: self.counts.update({threading.current_thread(): before})
+        limiter.__exit__.side_effect = restore.side_effect
+        return limiter
+
+
+def installed_blas_threads():
+    return {x["num_threads"] for x in threadpool_info() if x["user_api"] == "blas"}
+
+
+@pytest.mark.parametrize("kind", ["installed", "per thread"])
+def test_blas_is_restored_when_another_thread_is_the_last_out(kind, monkeypatch, threads):
+    count = installed_blas_threads
+    if kind == "per thread":
+        library = PerThreadBlas()
+        monkeypatch.setattr(blas, "_controller", lambda: library)
+        count = library.threads
+    threads(2)
+    before = count()
+    both = threading.Barrier(2)
+
+    def on_each_thread(_):
+        both.wait(10)
+        return count()
+
+    with ThreadPoolExecutor(1) as other:
+        theirs = blas.serial_blas()
+        with blas.serial_blas():
+            other.submit(theirs.__enter__).result()
+            assert engine_pool.each(on_each_thread, range(2)) == [{1}, {1}]
+        assert other.submit(count).result() == {1}
+        other.submit(theirs.__exit__, None, None, None).result()
+        assert other.submit(count).result() == before
+    assert engine_pool.each(on_each_thread, range(2)) == [before, before]
 
 
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")

@@ -4,10 +4,14 @@ Plans are single-threaded. They never touch a caller's array; they survive a for
 estimated and not measured, they give the same bits in every process.
 """
 
+import ctypes
 import functools
+import importlib.util
 import math
+import os
 import threading
 from collections.abc import Callable
+from importlib.machinery import PathFinder
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -49,10 +53,20 @@ def plan(shape: tuple[int, ...], dtype: np.dtype, inverse: bool) -> Plan:
     return _local.plans(shape, dtype, inverse)
 
 
+@functools.cache
 def _pyfftw() -> Any:
+    if hasattr(os, "RTLD_DEEPBIND") and hasattr(ctypes.CDLL(None), "fftw_execute"):
+        _bind_to_its_own_fftw()
     import pyfftw  # late, since it imports SciPy's transforms and, if installed, Dask
 
     return pyfftw
+
+
+def _bind_to_its_own_fftw() -> None:
+    """Load pyFFTW's extension past MKL, which exports FFTW's names but cannot make our plans."""
+    package: Any = importlib.util.find_spec("pyfftw")
+    extension: Any = PathFinder.find_spec("pyfftw", package.submodule_search_locations)
+    ctypes.CDLL(extension.origin, os.RTLD_DEEPBIND)
 
 
 def _last_axis(source: NDArray, target: NDArray, inverse: bool) -> Callable[[], None]:

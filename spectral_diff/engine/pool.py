@@ -18,6 +18,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from spectral_diff.engine.blas import inherited_limit
 from spectral_diff.engine.progress import progress
 
 Item = TypeVar("Item")
@@ -86,6 +87,7 @@ def each(
     results: list[Any] = [None] * len(items)
     tickets = itertools.count()
     stop = threading.Event()
+    blas_limit = inherited_limit()
 
     nested = getattr(_local, "busy", False)
     helpers = 0 if nested or not items else get_threads() - 1
@@ -93,7 +95,7 @@ def each(
     def work(report: Callable[[int], None] = lambda done: None) -> None:
         try:
             _local.busy = nested or helpers > 0
-            with np.errstate(all="ignore"):
+            with blas_limit(), np.errstate(all="ignore"):
                 while not stop.is_set() and (i := next(tickets)) < len(items):
                     results[i] = function(items[i])
                     report(i + 1)
