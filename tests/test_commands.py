@@ -1,6 +1,9 @@
 import csv
 import json
+import os
 import struct
+import subprocess
+import sys
 import zlib
 from pathlib import Path
 
@@ -15,7 +18,6 @@ from PIL import Image, ImageCms
 from typer.testing import CliRunner
 
 import spectral_diff as sd
-from spectral_diff.faces import writing
 from spectral_diff.faces.cli import app
 from spectral_diff.faces.reading import read_picture, read_psf
 
@@ -235,6 +237,8 @@ def test_mistakes_get_one_line_and_lose_nothing():
         "deblur float.npy --psf disc:1 -o out.png": "cannot hold",
         "deblur in.png --psf disc:1 -o out.png --sigma 5": "pass 0.01961",
         "compare float.npy": "data_range",
+        "compare in.png --sigma 10": "pass 0.03922",
+        "compare in.png --alpha nan": "alpha must be a finite number, got nan.\n",
         "compare in.png --sigma 0": "sigma",
         "compare in.png --steps 1001": "steps",
     }.items():
@@ -243,12 +247,42 @@ def test_mistakes_get_one_line_and_lose_nothing():
     assert len(list(Path().iterdir())) == 4
 
 
-def test_a_failed_write_leaves_the_old_file():
-    def fail(path):
-        path.write_text("half")
-        raise OSError("disk full")
+def command(line, **variables):
+    """The installed entry point, in a process of its own."""
+    code = "from spectral_diff.faces.cli import run; run()"
+    arguments = [sys.executable, "-c", code, *line.split()]
+    return subprocess.run(arguments, capture_output=True, env=os.environ | variables)
 
-    (target := Path("kept.txt")).write_text("old")
-    with pytest.raises(OSError, match="disk full"):
-        writing.write(target, fail, force=True)
-    assert [path.read_text() for path in Path().iterdir()] == ["old"]
+
+@pytest.mark.parametrize("suffix", ["jpg", "png", "tif", "npy", "fits"])
+def test_a_full_disk_leaves_the_old_file(suffix):
+    resource = pytest.importorskip("resource")
+    png("in.png", RGB)
+    line, target = f"deblur in.png --psf disc:1 -o out.{suffix} --force", Path(f"out.{suffix}")
+    run(line)
+    size = target.stat().st_size
+    target.write_text("old")
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    for room in (100, size // 2, size - 1):
+        resource.setrlimit(resource.RLIMIT_FSIZE, (room, limits[1]))
+        try:
+            run(line, error=f"{target} was not written")
+        finally:
+            resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+        assert target.read_text() == "old"
+    assert sorted(path.name for path in Path().iterdir()) == ["in.png", target.name]
+
+
+@pytest.mark.parametrize(
+    ("line", "expected"),
+    [
+        ("compare in.png --steps 20 --out study", b"alpha_DPS = "),
+        ("deblur in.png --psf disc:1 -o out.png", b"sigma = "),
+    ],
+)
+def test_commands_print_in_a_legacy_encoding(line, expected):
+    png("in.png", GREY)
+    done = command(line, PYTHONIOENCODING="cp1252")
+    assert done.returncode == 0, done.stderr
+    assert expected in done.stdout
+    assert b"\\u" not in done.stdout

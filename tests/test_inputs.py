@@ -1,5 +1,7 @@
 """Arrays as users bring them, through every public entry."""
 
+import contextlib
+import io
 import pickle
 import tempfile
 
@@ -201,3 +203,29 @@ def test_a_spectrum_from_a_float32_transform_counts_as_symmetric():
     single = scipy.fft.fftn(image.astype(np.complex64)).astype(complex)
     exact = np.abs(np.fft.fftn(image)) ** 2
     close(sd.Gaussian(np.abs(single) ** 2).spectrum, exact, 1e-6)  # ten times float32's round-off
+
+
+def test_dense_objects_are_told_from_their_namesakes():
+    matrices = sd.dense.Problem(np.zeros(2), np.eye(2), np.eye(2), 0.1)
+    calls = [
+        lambda: sd.compare(matrices, SAMPLER),
+        lambda: sd.compare(PROBLEM, sd.dense.Sampler("DPS")),
+        lambda: sd.wasserstein(PRIOR, sd.dense.posterior(matrices, [0, 0])),
+    ]
+    for call in calls:
+        with pytest.raises(TypeError, match=r"spectral_diff\.(\w+), got spectral_diff\.dense\.\1"):
+            call()
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "ascii"])
+def test_results_print_in_any_encoding(encoding):
+    sampler = SAMPLER.replace(name="ΠGDM 北")
+    stream = io.TextIOWrapper(io.BytesIO(), encoding)
+    found = sd.audit(PROBLEM, CLEAN, NOISE, tolerance=0.1)
+    with contextlib.redirect_stdout(stream):
+        print(sd.study(PROBLEM, sampler), sampler, found, found.summary, found.assumption, sep="\n")
+    stream.seek(0)
+    heading, rule, row = stream.read().splitlines()[:3]
+    assert heading.split()[1] == "W2"
+    assert row.startswith(r"PiGDM \u5317")
+    assert len(heading) == len(rule) == len(row)

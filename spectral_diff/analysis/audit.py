@@ -12,6 +12,7 @@ from spectral_diff.analysis.estimate import Estimate, mode_sums
 from spectral_diff.analysis.moments import Moments
 from spectral_diff.analysis.table import Table
 from spectral_diff.engine.arrays import magnitude
+from spectral_diff.engine.console import printable
 from spectral_diff.engine.pool import summed
 from spectral_diff.model import checks
 from spectral_diff.model.checks import ArrayIn
@@ -22,7 +23,7 @@ from spectral_diff.samplers.affine import Affine, require_affine
 
 LEVEL = 0.01
 ASSUMPTION = (
-    "The W₂ estimate assumes Gaussian samples with independent frequencies. "
+    "The W2 estimate assumes Gaussian samples with independent frequencies. "
     "For other samplers it estimates a lower bound."
 )
 
@@ -65,7 +66,7 @@ class Audit:
 
     def __repr__(self) -> str:
         low, high = self.w2_interval
-        return (
+        return printable(
             f"{self.verdict}: {self.summary}\n{self.count} sample(s), p = {self.p_value:.3g}, "
             f"W₂ ≈ {self.w2:.4g} (99%: {low:.4g} to {high:.4g})\n{self.bands}"
         )
@@ -111,7 +112,7 @@ def audit(
     needed, (low, high) = None, estimate.interval
     if tolerance is not None:
         verdict = "pass" if high <= tolerance else "fail" if low > tolerance else "inconclusive"
-        lead = f"W₂ is {'within' if verdict == 'pass' else 'above'} the tolerance of {tolerance:g}"
+        lead = f"W2 is {'within' if verdict == 'pass' else 'above'} the tolerance of {tolerance:g}"
         if verdict == "inconclusive":
             lead = f"about {(needed := estimate.needed(tolerance))} samples are needed"
         summary = f"{lead}; {summary}"

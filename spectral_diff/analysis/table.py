@@ -7,6 +7,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
+from spectral_diff.engine.console import printable
+
 Row = TypeVar("Row")
 
 
@@ -62,13 +64,13 @@ class Table(Generic[Row]):
             box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 0, 0, 1)
         )
         for i, heading in enumerate(self.columns):
-            grid.add_column(heading, justify="right" if i else "left")
+            grid.add_column(printable(heading), justify="right" if i else "left")
         for cells in self._cells():
-            grid.add_row(*map(Text, cells))  # as Text, a name is never read as markup
+            grid.add_row(*(Text(printable(cell)) for cell in cells))  # Text is never markup
         out = io.StringIO()
         console = Console(file=out, width=1000, force_jupyter=False, color_system=None)
         console.print(grid, *map(Text, self.notes), sep="\n")
-        return "\n".join(line.rstrip() for line in out.getvalue().splitlines())
+        return printable("\n".join(line.rstrip() for line in out.getvalue().splitlines()))
 
     def _repr_html_(self) -> str:
         def tagged(tag: str, texts: Any) -> str:

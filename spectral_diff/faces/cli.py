@@ -2,12 +2,13 @@
 
 import atexit
 import gc
+import io
 import logging
+import sys
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -16,6 +17,7 @@ import typer
 from numpy.typing import NDArray
 
 import spectral_diff as sd
+from spectral_diff.engine import console
 from spectral_diff.faces import writing
 from spectral_diff.faces.reading import NAMED_PSFS, Picture, read_picture, read_psf
 from spectral_diff.model import checks
@@ -44,6 +46,9 @@ def run() -> None:
     """The command. Its imports leave many objects and no garbage, so it seldom looks for any."""
     gc.set_threshold(500_000)
     atexit.register(gc.freeze)
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors=console.SPELL)
     app()
 
 
@@ -114,6 +119,15 @@ def _open(path: Path, psf: str, channel_axis: int | None, volume: bool) -> tuple
     return picture, kernel[None] if stack and kernel.ndim == 2 else kernel
 
 
+def _refuse_sigma_in_counts(sigma: float, picture: Picture) -> None:
+    """An integer file is scaled to 0–1, so a noise level above 1 was meant in counts."""
+    if picture.full_scale > 1 and sigma > 1:
+        raise ValueError(
+            f"--sigma counts this file's full range, {picture.full_scale:g}, as 1. "
+            f"For {sigma:g} counts, pass {sigma / picture.full_scale:.4g}."
+        )
+
+
 @app.command()
 def compare(
     texture: Annotated[
@@ -143,6 +157,7 @@ def compare(
         for name in _FILES if out else ():
             writing.require_free(Path(out or "", name), force)
         picture, kernel = _open(texture or _TEXTURE, blur, channel_axis, volume)
+        _refuse_sigma_in_counts(sigma, picture)
         pixels = np.divide(picture.pixels, picture.full_scale, dtype=float)
         prior = sd.Gaussian.from_texture(pixels, picture.channel_axis)
         spatial = Grid.of(prior.shape, prior.channel_axis, "texture").spatial
@@ -174,8 +189,8 @@ def compare(
 
 def _write_tables(folder: Path, tables: list[Any], force: bool) -> None:
     for name, table in zip(_TABLES, tables, strict=True):
-        writing.write(folder / f"{name}.csv", partial(writing.save_csv, table.records()), force)
-        writing.write(folder / f"{name}.json", partial(writing.save_json, table.records()), force)
+        writing.write(folder / f"{name}.csv", writing.encode_csv(table.records()), force)
+        writing.write(folder / f"{name}.json", writing.encode_json(table.records()), force)
 
 
 def _write_figures(
@@ -198,7 +213,7 @@ def _write_figures(
         sd.plot.profile(report),
     )
     for name, figure in zip(_FIGURES, figures, strict=True):
-        writing.write(folder / f"{name}.png", partial(figure.savefig, dpi=120), force)
+        writing.write(folder / f"{name}.png", writing.encode_figure(figure), force)
         plt.close(figure)
 
 
@@ -237,11 +252,8 @@ def deblur(
             writing.require_writable(std, floats, force)
             if std.resolve() == out.resolve():
                 raise ValueError("--out and --std name the same file.")
-        if sigma is not None and picture.full_scale > 1 and sigma > 1:
-            raise ValueError(
-                f"--sigma counts this file's full range, {picture.full_scale:g}, as 1. "
-                f"For {sigma:g} counts, pass {sigma / picture.full_scale:.4g}."
-            )
+        if sigma is not None:
+            _refuse_sigma_in_counts(sigma, picture)
         missing = None if picture.alpha is None or not picture.alpha.any() else picture.alpha == 0
         if mask is not None:
             missing = (read_picture(mask).pixels != 0) | (False if missing is None else missing)
@@ -257,10 +269,10 @@ def deblur(
             centre=centre,
         )
         stored = (writing.as_float if as_float else writing.stored_like)(result.mean, picture)
-        writing.write(out, partial(writing.save_picture, stored), force)
+        writing.write(out, writing.encode_picture(stored, out), force)
         if std is not None:
             stored = replace(writing.as_float(result.std, picture), profile=None)
-            writing.write(std, partial(writing.save_picture, stored), force)
+            writing.write(std, writing.encode_picture(stored, std), force)
         typer.echo(
             f"σ = {result.sigma / picture.full_scale:.4g} ({result.sigma:.4g} in file units), "
             f"{'fitted' if sigma is None else 'as given'}. {result.unconstrained:.0%} of the "

@@ -9,16 +9,15 @@ import struct
 import tempfile
 import warnings
 import zlib
-from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import imagecodecs
-import imageio.v3 as iio
 import numpy as np
 import tifffile
 from numpy.typing import NDArray
+from PIL import Image
 
 from spectral_diff.faces.reading import FITS, TIFF, Picture
 
@@ -32,12 +31,22 @@ def require_free(path: Path, force: bool) -> None:
         raise FileExistsError(f"{path} exists. Pass --force to replace it.")
 
 
-def write(path: Path, save: Callable[[Path], Any], force: bool) -> None:
-    """Have `save` write beside `path`, then move the finished file there."""
-    with tempfile.TemporaryDirectory(dir=path.parent, prefix=".spectral-diff-") as folder:
-        save(draft := Path(folder, path.name))
-        require_free(path, force)
-        draft.replace(path)
+def write(path: Path, content: bytes, force: bool) -> None:
+    """Write beside `path`, then move the finished file there.
+
+    Encoders get no file, only memory: some of them overlook a write that falls short.
+    """
+    try:
+        with tempfile.TemporaryDirectory(dir=path.parent, prefix=".spectral-diff-") as folder:
+            draft = Path(folder, path.name)
+            with draft.open("wb") as file:
+                file.write(content)
+                file.flush()
+                os.fsync(file.fileno())  # a network disk may say only now that it is full
+            require_free(path, force)
+            draft.replace(path)
+    except OSError as error:
+        raise OSError(f"{path} was not written: {error.strerror or error}.") from None
 
 
 def require_writable(path: Path, picture: Picture, force: bool) -> None:
@@ -78,29 +87,37 @@ def as_float(values: NDArray, picture: Picture) -> Picture:
     return replace(picture, pixels=values.astype(dtype, copy=False), alpha=None)
 
 
-def save_picture(picture: Picture, path: Path) -> None:
+def encode_picture(picture: Picture, path: Path) -> bytes:
+    """The content of a file of the kind that `path` names."""
     suffix = path.suffix.lower()
     if suffix == ".png":
-        path.write_bytes(_png(_with_alpha(picture), picture.profile))
-        return
-    if suffix in TIFF:
-        _tiff(picture, path)
-        return
-    if picture.alpha is not None:
+        return _png(_with_alpha(picture), picture.profile)
+    if picture.alpha is not None and suffix not in TIFF:
         warnings.warn(f"{path.name} has no alpha channel; a .png or a .tif would.", stacklevel=2)
-    if suffix in _JPEG:
+    buffer = io.BytesIO()
+    if suffix in TIFF:
+        _tiff(picture, buffer)
+    elif suffix in _JPEG:
         pixels = _channels_last(picture)
         if pixels.dtype.itemsize > 1:
             warnings.warn(f"{path.name} has 8 bits; a .png or a .tif would keep 16.", stacklevel=2)
             pixels = np.rint(pixels / 257).astype(np.uint8)
-        iio.imwrite(path, pixels, quality=95, subsampling=0, icc_profile=picture.profile)
+        options = {"quality": 95, "subsampling": 0, "icc_profile": picture.profile}
+        Image.fromarray(pixels).save(buffer, "JPEG", **options)
     elif suffix in FITS:
         from astropy.io import fits
 
-        fits.writeto(path, picture.pixels)
+        fits.writeto(buffer, picture.pixels)
     else:
-        with path.open("wb") as file:
-            np.save(file, picture.pixels)
+        np.save(buffer, picture.pixels)
+    return buffer.getvalue()
+
+
+def encode_figure(figure: Any) -> bytes:
+    """A matplotlib figure as a PNG."""
+    buffer = io.BytesIO()
+    figure.savefig(buffer, format="png", dpi=120)
+    return buffer.getvalue()
 
 
 def _channels_last(picture: Picture) -> NDArray:
@@ -127,7 +144,7 @@ def _png(pixels: NDArray, profile: bytes | None) -> bytes:
     return data[:33] + framed + data[33:]
 
 
-def _tiff(picture: Picture, path: Path) -> None:
+def _tiff(picture: Picture, buffer: io.BytesIO) -> None:
     axis, pixels = picture.channel_axis, picture.pixels
     options: dict[str, Any] = {"photometric": "minisblack", "iccprofile": picture.profile}
     if picture.alpha is not None:
@@ -142,21 +159,21 @@ def _tiff(picture: Picture, path: Path) -> None:
             "photometric": "rgb" if rgb else "minisblack",
             "metadata": {"axes": "".join(names)},
         }
-    tifffile.imwrite(path, pixels, compression="zlib", **options | picture.tags)
+    tifffile.imwrite(buffer, pixels, compression="zlib", **options | picture.tags)
 
 
-def save_json(records: list[dict[str, Any]], path: Path) -> None:
+def encode_json(records: list[dict[str, Any]]) -> bytes:
     """JSON has no inf, so an overflow is null."""
 
     def value(x: Any) -> Any:
         return None if isinstance(x, float) and not math.isfinite(x) else x
 
     rows = [{key: value(x) for key, x in record.items()} for record in records]
-    path.write_text(json.dumps(rows, indent=2, ensure_ascii=False) + "\n", "utf-8")
+    return (json.dumps(rows, indent=2, ensure_ascii=False) + "\n").encode()
 
 
-def save_csv(records: list[dict[str, Any]], path: Path) -> None:
+def encode_csv(records: list[dict[str, Any]]) -> bytes:
     writer = csv.DictWriter(text := io.StringIO(), list(records[0]))
     writer.writeheader()
     writer.writerows(records)
-    path.write_text(text.getvalue(), "utf-8-sig", newline="")
+    return text.getvalue().encode("utf-8-sig")

@@ -42,7 +42,7 @@ def sized(value: ArrayIn, name: str, *, kinds: str = "biuf", copies: float = 0) 
     size = copies * result.size * precision(result).itemsize
     require_memory(size, f"{name}, of shape {result.shape},")
     if np.ma.is_masked(value):
-        raise ValueError(f"{name} has masked pixels. Fill them; only `deblur` takes missing ones.")
+        raise ValueError(f"{name} has masked values. Fill them.{_missing_pixels(name)}")
     return result
 
 
@@ -52,11 +52,18 @@ def bounded(
     """`value` as a `sized` array that is finite, and its magnitude."""
     result = sized(value, name, kinds=kinds, copies=copies)
     if not math.isfinite(top := magnitude(result)):
+        if result.size == 1:
+            raise ValueError(f"{name} must be a finite number, got {result.item()}.")
         raise ValueError(
             f"{name} must be finite, but {np.count_nonzero(~np.isfinite(result))} of its values "
-            "are NaN or inf. Replace them; only `deblur` takes NaN for missing pixels."
+            f"are NaN or inf. Replace them.{_missing_pixels(name)}"
         )
     return result, top
+
+
+def _missing_pixels(name: str) -> str:
+    """A hint for the arguments that are photographs, in which NaN may have been meant."""
+    return " Only `deblur` takes missing pixels." if name in ("v", "image") else ""
 
 
 def array(value: ArrayIn, name: str, *, copies: float = 0) -> NDArray:
@@ -116,9 +123,12 @@ def instance(value: Any, name: str, kind: type) -> Any:
     """`value`, which must be a `kind`."""
     if not isinstance(value, kind):
         hint = f" Call it: {value.__name__}(...)." if isinstance(value, type) else ""
-        raise TypeError(
-            f"{name} must be of type {kind.__name__}, got {type(value).__name__}.{hint}"
-        )
+        wanted, found = kind.__name__, type(value).__name__
+        if wanted == found:
+            wanted, found = f"spectral_diff.{wanted}", f"{type(value).__module__}.{found}"
+        if type(value).__module__ == "spectral_diff.dense":
+            hint = " Only the functions in `sd.dense` take that."
+        raise TypeError(f"{name} must be of type {wanted}, got {found}.{hint}")
     return value
 
 

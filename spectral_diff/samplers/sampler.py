@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from spectral_diff.engine.arrays import magnitude
+from spectral_diff.engine.console import printable
 from spectral_diff.engine.noise import Seed, Streams, white
 from spectral_diff.engine.pool import BLOCK, blocks, each
 from spectral_diff.engine.progress import progress
@@ -219,7 +220,8 @@ class Sampler(Frozen):
 
     def __repr__(self) -> str:
         shown = (f"{k}={'per step' if np.ndim(x) else f'{x:.4g}'}" for k, x in self._params.items())
-        return f"{self.name}({', '.join([*shown, f'steps={len(self.schedule)}'])})"
+        settings = ", ".join([*shown, f"steps={len(self.schedule)}"])
+        return printable(f"{self.name}({settings})")
 
 
 def _noise(
