@@ -1,8 +1,9 @@
 import math
 import pickle
+import random
 import subprocess
 import sys
-from types import ModuleType
+from types import ModuleType, SimpleNamespace
 
 import numba
 import numpy as np
@@ -120,6 +121,59 @@ def test_a_faulty_rule_gets_a_short_error(problem, v, kind, body, message):
             call()
         assert "`mine`" in str(caught.value)
         assert len(str(caught.value)) < 500
+
+
+@pytest.mark.parametrize(
+    ("body", "message"),
+    [
+        ("return t.u * g + sigma2 + 10**-K", "integer arithmetic"),
+        ("return sigma2 + N**7 / 1e21", "integer arithmetic"),
+        ("return sigma2 + (pow(10, -K) if t.step == 7 else 0)", "integer arithmetic"),
+        ("return sigma2 + (twice(N**6) * 5 / 1e19 if t.step == 7 else 0)", "integer arithmetic"),
+        ("return sigma2 + (1 << int(t.step) + 30) / 1e21", "integer arithmetic"),
+        ("return sigma2 + abs(int(1e30 * g)) / 1e30", "integer arithmetic"),
+        ("return sigma2 + abs(N // (int(t.step) - 7))", "integer arithmetic"),
+        ("\n n = N\n for _ in range(7): n *= N\n return sigma2 + abs(n) / 1e24", "integer"),
+        ("return sigma2 + BYTES[1] * BYTES[1]", "in Python, but"),
+        ("return sigma2 + np.random.rand()", "random numbers"),
+        ("return sigma2 + (draw() if t.step == 7 else 0)", "random numbers"),
+        ("return sigma2 + RNG.random()", "cannot be compiled"),
+        ("\n if t.step != 7: extra = t.u\n return sigma2 + extra", "UnboundLocalError.* t = 7"),
+        ("return max(sigma2, math.sqrt(g - 0.5))", "raises ValueError"),
+    ],
+)
+def test_a_rule_that_would_differ_from_python_is_refused(problem, v, body, message):
+    names = {"K": 2, "N": 1000, "BYTES": np.uint8([3, 200]), "draw": random.random}
+    source = f"def twice(n): return 2 * n\ndef mine(lam, g, sigma2, t): {body}"
+    scope = typed(source, RNG=np.random.default_rng(0), **names)
+    sampler = sd.Guided(scope["mine"], schedule=SHORT)
+    for call in (sampler.law, sampler.run):
+        with pytest.raises(sd.RuleError, match=f"`mine`.*{message}"):
+            call(problem, v)
+
+
+def test_a_start_rule_is_held_to_python_too(problem, v):
+    start = typed("K = 2\ndef mine(lam, g, sigma2, t): return 0, 0, 0, 1 + 10**-K")["mine"]
+    with pytest.raises(sd.RuleError, match="start rule `mine` has integer"):
+        sd.CGDM(start=start).law(problem, v)
+
+
+@pytest.mark.parametrize(
+    "factor",
+    [
+        "1 + 10.0**-K + float(N) ** 7 / 1e21",
+        "2 + (-1) ** -int(t.step) + N**K // 7 % 3 + (1 << K) - round(t.u)",
+        "1 + math.floor(t.step / 49)",  # 49 · (1/49) is below 1
+        "1 if t.step / N <= 0.7 else 9",  # 700 · (1/1000) is above 0.7
+        "1 + ((1e30 * t.u + 1) - 1e30 * t.u)",
+    ],
+)
+def test_a_rule_computes_what_python_does(problem, factor):
+    rule = typed(f"def mine(lam, g, s, t): return 50 * s * ({factor})", K=2, N=1000)["mine"]
+    levels = 1 - sd.Schedule.linear().abar
+    steps = [SimpleNamespace(step=i + 1.0, u=u) for i, u in enumerate(levels.tolist())]
+    weights = [1 / rule(0.0, 0.0, 1.0, t) for t in steps]
+    close(w2(problem, sd.Guided(rule)), w2(problem, sd.DPS(weights)))
 
 
 def test_malformed_rules_and_params_are_refused():

@@ -16,7 +16,7 @@ import numpy as np
 from numba.core.compiler_lock import global_compiler_lock
 from numpy.typing import NDArray
 
-from spectral_diff.engine import loops
+from spectral_diff.engine import faithful, loops
 from spectral_diff.engine.capture import fingerprint, freeze, plain
 from spectral_diff.engine.jit import clone, serial
 
@@ -79,9 +79,9 @@ class Rule:
 
     @property
     def flags(self) -> tuple[str, ...]:
-        """LLVM's fast-math flags. "nnan" lets a quotient cancel, which saves CGDM a division.
+        """LLVM's fast-math flags for our code. "nnan" lets a quotient cancel in CGDM.
 
-        Users' rules go without: it would also turn √x·√x into x, and hide a negative x.
+        Around a user's rule it is left out, since it would hide a NaN that the rule returns.
         """
         return tuple(sorted(loops.FASTMATH | {"nnan"} if self.built_in else loops.FASTMATH))
 
@@ -107,6 +107,7 @@ class Program:
         self.rule, self.fields, self.key = rule, fields, key
         self._own = freeze(rule.function, lambda copy: copy)
         self.function = functools.reduce(lambda inner, lift: lift(inner), lifts, self._own)
+        self._lifts = lifts
         self._loops: dict[Function, Any] = {}
 
     def loop(self, template: Function) -> Any:
@@ -120,12 +121,21 @@ class Program:
         return self._loops[template]
 
     def run(self, template: Function, *arguments: Any) -> None:
+        self._guarded(self.loop(template), *arguments)
+
+    def _guarded(self, compiled: Any, *arguments: Any) -> Any:
         try:
-            self.loop(template)(*arguments)
+            return compiled(*arguments)
         except IndexError:
             raise RuleError(
                 f"{self.rule} reads past the end of an array. t.step runs from T down to 1; "
                 "values per step are better passed in `params`."
+            ) from None
+        except faithful.IntegerError:
+            raise RuleError(
+                f"{self.rule} has integer arithmetic that compiled code would get wrong: a "
+                "negative power, a division by zero, or a value beyond 2**63. Use floats, as in "
+                "10.0**-k or float(n)**7."
             ) from None
 
     def validate(self) -> None:
@@ -134,19 +144,27 @@ class Program:
 
     @functools.cached_property
     def _compiled(self) -> Any:
-        inlined: dict[Any, Any] = {}
+        """The rule under its lifts."""
+        jit = functools.partial(self._inlined, fastmath=set(self.rule.flags))
+        return functools.reduce(
+            lambda inner, lift: jit(lift(inner)), self._lifts, self._own_compiled
+        )
 
-        def inline(function: FunctionType) -> Any:
-            function.__qualname__ = f"{function.__name__}_{self.key}"
-            options = {"fastmath": set(self.rule.flags), "boundscheck": not self.rule.built_in}
-            jit = numba.njit(forceinline=True, error_model="numpy", **options)
-            inlined[function.__code__] = jit(function)
-            return inlined[function.__code__]
+    @functools.cached_property
+    def _own_compiled(self) -> Any:
+        if self.rule.built_in:
+            return freeze(
+                self._own, functools.partial(self._inlined, fastmath=set(self.rule.flags))
+            )
+        # No fast-math: a quotient that is off by one bit can take another branch than in Python.
+        strict = {"fastmath": False, "boundscheck": True, "pipeline_class": faithful.Compiler}
+        own = freeze(self._own, functools.partial(self._inlined, **strict))
+        self._check(own)
+        return own
 
-        compiled = freeze(self.function, inline)
-        if not self.rule.built_in:
-            self._check(inlined[self._own.__code__])
-        return compiled
+    def _inlined(self, function: FunctionType, **options: Any) -> Any:
+        function.__qualname__ = f"{function.__name__}_{self.key}"
+        return numba.njit(forceinline=True, error_model="numpy", **options)(function)
 
     def _check(self, own: Any) -> None:
         """Compile the user's function alone, so that an error is about it and nothing else."""
@@ -184,28 +202,53 @@ class Program:
     def trace(
         self, lam: NDArray, g: NDArray, sigma2: float, table: NDArray, result: NDArray
     ) -> None:
-        """Where `result` is not finite, tell a fault in the rule from an overflow."""
-        broken = np.flatnonzero(~np.isfinite(result))
-        if not len(broken):
+        """Raise a RuleError if a user's rule is at fault in this `result`, a value per mode."""
+        if self.rule.built_in:
             return
-        for i in {broken[np.argmin(lam[broken] * g[broken])], broken[-1]}:
-            for taken, row in enumerate(table):
-                value = self._call(lam[i], g[i], sigma2, row)
-                if not (value > 0 if self.rule.positive else np.isfinite(value).all()):
-                    raise RuleError(
-                        f"{self.rule} returned {np.asarray(value)} at t = {len(table) - taken}, "
-                        f"for lam = {lam[i]:.3g} and g = {g[i]:.3g}. It must be "
-                        f"{'above zero' if self.rule.positive else 'finite'} at every frequency, "
-                        "also where lam or g is zero."
-                    )
+        broken = np.flatnonzero(~np.isfinite(result))
+        if len(broken):  # a fault in the rule, or else an overflow
+            for i in {broken[np.argmin(lam[broken] * g[broken])], broken[-1]}:
+                for row in table:
+                    self._require_usable(self._point(lam[i], g[i], sigma2, row))
+        modes = lam.argmin(), lam.argmax(), len(lam) // 2, g.argmin(), g.argmax()
+        for i, share in zip(modes, (0, 1, 0.5, 1, 0), strict=True):
+            row = table[int(share * (len(table) - 1))]
+            self._require_faithful(self._point(lam[i], g[i], sigma2, row))
 
-    def _call(self, lam: float, g: float, sigma2: float, row: NDArray) -> Any:
-        """The rule's own value at one frequency and step, computed in Python."""
-        with np.errstate(all="ignore"):
-            try:
-                return self._own(*np.array([lam, g, sigma2]), step_type(self.fields)(*row))
-            except (ArithmeticError, ValueError):  # `math` raises where compiled code gives NaN
-                return np.nan
+    def _point(self, lam: float, g: float, sigma2: float, row: NDArray) -> tuple:
+        """A rule's arguments, as NumPy's scalars."""
+        return lam, g, np.float64(sigma2), step_type(self.fields)(*row)
+
+    def _require_usable(self, point: tuple) -> None:
+        value = self._in_python(point)
+        if not (value > 0 if self.rule.positive else np.isfinite(value).all()):
+            raise RuleError(f"{self.rule} returned {np.asarray(value)} {self._demand(point)}")
+
+    def _require_faithful(self, point: tuple) -> None:
+        expected = self._in_python(point)
+        found = self._guarded(self._own_compiled, *point)
+        if found == expected:
+            return
+        # Powers and `math` may differ in their last bits, and float32 constants in a few more.
+        slack = 1e-7 * (point[2] if self.rule.positive else 1.0)
+        if not np.allclose(found, expected, rtol=1e-6, atol=slack, equal_nan=True):
+            raise RuleError(
+                f"{self.rule} gives {np.asarray(expected)} in Python, but {np.asarray(found)} when "
+                f"compiled, {_place(point)}. Keep to floats, and to values that its arguments fix."
+            )
+
+    def _in_python(self, point: tuple) -> Any:
+        try:
+            with np.errstate(all="ignore"):
+                return self._own(*point)
+        except Exception as error:
+            raise RuleError(f"{self.rule} raises {error!r} {self._demand(point)}") from None
+
+    def _demand(self, point: tuple) -> str:
+        need = "above zero" if self.rule.positive else "finite"
+        return (
+            f"{_place(point)}. It must be {need} at every frequency, also where lam or g is zero."
+        )
 
     def recursion(self, lam: NDArray, g: NDArray, sigma2: float, table: NDArray) -> NDArray:
         """(P, G, V), stacked."""
@@ -220,3 +263,8 @@ class Program:
         out, sums = np.empty((3, len(lam))), np.zeros((len(table) + 1, 2))
         self.run(loops.track, lam, g, sigma2, table, state, out, sums)
         return out, sums
+
+
+def _place(point: tuple) -> str:
+    lam, g, _, t = point
+    return f"at t = {t.step:.0f}, for lam = {lam:.3g} and g = {g:.3g}"

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from spectral_diff.engine import loops
 from spectral_diff.engine.arrays import magnitude
 from spectral_diff.engine.pool import BLOCK, blocks
-from spectral_diff.engine.rules import Program, RuleError
+from spectral_diff.engine.rules import Program
 from spectral_diff.model.grid import Part
 from spectral_diff.model.modes import Modes, Response
 from spectral_diff.model.problem import Problem
@@ -78,9 +78,9 @@ class Chain:
         if self.start_rule is None:
             return Response.zero(modes)._replace(variance=np.full(size, self.data_range**2))
         out = np.empty((4, size))
-        self.start_rule.run(loops.evaluate, *self.arguments(modes), self.table, out)
-        if not np.isfinite(out).all():
-            raise RuleError(f"{self.start_rule.rule} returned NaN or inf. λ and g may be zero.")
+        arguments = *self.arguments(modes), self.table[:1]
+        self.start_rule.run(loops.evaluate, *arguments, out)
+        self.start_rule.trace(*arguments, out.sum(axis=0))
         mean, direct, adjoint, noise = out
         variance = (noise * self.data_range) ** 2
         return Response(mean[:known], direct if direct.any() else None, adjoint, variance)
@@ -108,7 +108,7 @@ class Chain:
     def _jump(
         self, modes: Modes, arguments: tuple[NDArray, NDArray, float], out: NDArray
     ) -> NDArray:
-        if not self.step.rule.built_in:
+        if not self.step.rule.built_in:  # which spares ours the sum
             self.step.trace(*arguments, self.table, out.sum(axis=0))
         out[2] *= self.data_range**2
         return np.broadcast_to(out, (3, len(modes.lam)))
@@ -155,8 +155,7 @@ class Chain:
         r = modes.h.conj() * modes.residual(v) * inverse
         arguments = self.arguments(modes)
         self.step.run(loops.advance, *arguments, table, state, r, np.ascontiguousarray(z, complex))
-        if not self.step.rule.built_in:
-            self.step.trace(*arguments, self.table, state)
+        self.step.trace(*arguments, self.table, state)
         state *= size * self.data_range
         state[:n] += after * modes.mu
         y[...] = state
