@@ -52,7 +52,7 @@ def frequency_map(report: Report | Result, *, ax: Any = None) -> Figure:
     for axis, values, row in zip(axes, maps, rows, strict=True):
         options = {"norm": norm, "cmap": "magma", "extent": (-0.5, 0.5, 0.5, -0.5)}
         shown = axis.imshow(np.clip(values, norm.vmin, top), **options)
-        axis.set_title(_label(row), parse_math=False)
+        axis.set_title(row.label, parse_math=False)
         axis.set(xlabel="cycles per pixel", xticks=[-0.5, 0, 0.5], yticks=[-0.5, 0, 0.5])
     figure.colorbar(shown, ax=list(axes), label="W₂ per frequency", shrink=0.8)
     return figure
@@ -157,10 +157,6 @@ def _filled(row: Result, field: str, option: str) -> Any:
     return getattr(row, field)
 
 
-def _label(row: Result) -> str:
-    return row.name + " (diverged)" * row.diverged
-
-
 def _lines(axis: Any, report: Report, points: list[tuple[NDArray, NDArray]]) -> None:
     """A line per sampler on a log axis, scaled to those that did not diverge."""
     axis.set_yscale("log")
@@ -174,7 +170,7 @@ def _lines(axis: Any, report: Report, points: list[tuple[NDArray, NDArray]]) -> 
     axis.grid(alpha=0.3)
     # Names go in afterwards, as plain text: matplotlib reads "$" and a leading "_" as markup.
     for text, row in zip(axis.legend(lines, ["."] * len(lines)).get_texts(), report, strict=True):
-        text.set(text=_label(row), parse_math=False)
+        text.set(text=row.label, parse_math=False)
 
 
 def _view(grid: Grid, image: NDArray) -> NDArray:

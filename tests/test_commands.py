@@ -46,10 +46,13 @@ def run(line, error=None):
 
 def test_compare_prints_the_exact_errors(grass):
     problem = sd.Problem(sd.Gaussian.from_texture(grass), sd.psf.gaussian(1.5), 0.04)
-    expected = sd.compare(problem, sd.PiGDM(schedule=sd.Schedule.linear().respace(100)))[0]
+    schedule = sd.Schedule.linear().respace(100)
+    expected = sd.compare(problem, sd.PiGDM(schedule=schedule))[0]
     text = run("compare --average --steps 100")
     assert f"{expected.w2:.4g}" in text
-    assert "tuned" in text
+    assert f"{sd.stability_limit(sd.DPS(schedule=schedule), problem):.6g}, tuned" in text
+    assert "blows up" not in text
+    assert "DPS (blows up)" in run("compare --no-safe")
     assert "DPS (diverged)" in run("compare --alpha 5")
     assert sd.__version__ in run("--version")
 

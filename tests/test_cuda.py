@@ -34,6 +34,9 @@ def check_against_the_cpu():
             for x in ("cpu", "cuda")
         )
         close(gpu.curve, cpu.curve, 1e-10)
+    wild = sd.DPS(1e3, schedule=SHORT)
+    for curves in (False, True):
+        assert sd.compare(case.problem, wild, curves=curves, device="cuda")[0].blows_up
     laws = [samplers()[1].law(case.problem, case.v, device=x) for x in ("cpu", "cuda")]
     assert sd.wasserstein(*laws) < 1e-10
     cpu, gpu = (sd.tune_weight(samplers()[1], case.problem, device=x) for x in ("cpu", "cuda"))

@@ -42,7 +42,9 @@ def test_every_picture_draws_with_names_as_text(shape, axis):
 
 def test_curves_go_on_the_given_axes_and_stay_in_view(problem):
     figure, ax = plt.subplots()
-    report = sd.compare(problem, [sd.tune_weight(sd.DPS(), problem), sd.CGDM()], curves=True)
+    report = sd.compare(
+        problem, [sd.tune_weight(sd.DPS(), problem, safe=False), sd.CGDM()], curves=True
+    )
     assert sd.plot.curves(report, ax=ax) is figure
     close(ax.lines[1].get_ydata(), report[1].curve)
     assert ax.get_yscale() == "log"

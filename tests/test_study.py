@@ -1,6 +1,8 @@
 import io
 import math
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+from itertools import accumulate
 from multiprocessing import get_context
 from unittest import mock
 
@@ -181,6 +183,62 @@ def test_the_cliff_is_where_the_chain_diverges(problem, sampler):
     assert [row.diverged for row in sd.compare(problem, near)] == [False, True]
     assert found.safe_weight < found.cliff_weight
     close(found.cliff_share * found.cliff_weight, sampler.weight)
+
+
+@pytest.mark.parametrize("solver", [sd.DDIM(0), sd.DDPM()], ids=repr)
+@pytest.mark.parametrize("kind", [sd.DPS, sd.PiGDM])
+def test_no_weight_under_the_cliff_diverges(grass, kind, solver):
+    problem = sd.Problem(sd.Gaussian.from_texture(grass[:32, :32]), sd.psf.gaussian(1.5), 0.04)
+    sampler = kind(solver=solver)
+    cliff = sd.stability(sampler, problem).cliff_weight
+    shares = [*np.linspace(0.9, 1 - 2e-6, 400), 1 + 1e-9]
+    report = sd.compare(problem, [sampler.replace(weight=cliff * x) for x in shares])
+    assert [row.diverged for row in report] == [False] * 400 + [True]
+
+
+def test_a_noiseless_chain_is_accurate_up_to_its_cliff():
+    problem = sd.Problem(sd.Gaussian([4.0]), [1.0], 0.04)
+    sampler = sd.DPS(solver=sd.DDIM(0))
+    cliff = sd.stability(sampler, problem).cliff_weight
+    # The mean is smooth in the weight, so all that one bit of it can change is round-off.
+    weights = 0.9999 * cliff * (1 + 2.0**-50 * np.arange(8))
+    means = [sampler.replace(weight=x).law(problem, [1.0]).mean[0] for x in weights]
+    assert np.ptp(means) < 1e-6
+    beyond = sampler.replace(weight=1.02 * cliff)
+    for call in (beyond.law, partial(beyond.snapshots, times=[500])):
+        with pytest.raises(sd.DivergenceError):
+            call(problem, [1.0])
+
+
+@given(cases(), samplers(), st.floats(0.5, 20), st.booleans())
+def test_blowing_up_matches_dense(case, pair, factor, curves):
+    sampler, twin = pair
+    assume(np.max(sampler.weight) > 1e-6)
+    limit = sd.stability_limit(sampler, case.problem)
+    assume(limit < 1e6)
+    weight = sampler.weight * (factor * limit / np.max(sampler.weight))
+    twin = dense.Sampler(twin.name, weight, twin.betas, twin.eta, twin.final_noise)
+    steps = range(len(twin.betas), 0, -1)
+    slopes = [dense._step(twin, case.matrices, case.v.ravel(), t)[0] for t in steps]
+    values, vectors = np.linalg.eigh(case.matrices.covariance)
+    allowed = vectors / (10 * np.sqrt(1 + values))
+    surges = [
+        np.linalg.norm(product, 2)
+        for first in range(len(slopes))
+        for product in accumulate(slopes[first:], lambda x, slope: slope @ x, initial=allowed)
+    ]
+    (row,) = sd.compare(case.problem, sampler.replace(weight=weight), curves=curves)
+    assert row.blows_up == (max(surges) > 1)
+
+
+def test_psnr_follows_the_range_of_values_and_not_the_chains_units(problem, v):
+    centred, w = sd.convert(problem, v, source=(0, 1), target=(-1, 1))
+    assert (centred.data_range, centred.peak) == (1, 2)
+    truth, law = centred.posterior(w), sd.DDRM().law(centred, w)
+    squared_error = np.mean((law.mean - truth.mean) ** 2 + truth.std**2) / 4  # in [0, 1]
+    for given_as in (centred, sd.Problem(centred.prior, problem.psf, centred.sigma, peak=2)):
+        (row,) = sd.compare(given_as, sd.DDRM(), w, calibration=True)
+        close(row.psnr_mean, -10 * np.log10(squared_error))
 
 
 def test_stability_names_the_frequency_that_sets_it():

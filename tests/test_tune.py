@@ -1,10 +1,14 @@
+import math
 import sys
 
 import numpy as np
 import pytest
-from cases import close
+from cases import cases, close, samplers
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 import spectral_diff as sd
+from spectral_diff import dense
 from spectral_diff.analysis import search
 from spectral_diff.model.sketch import sketch
 
@@ -22,10 +26,101 @@ def test_a_constant_weight_is_within_one_percent_of_a_fine_scan(problem, sampler
     problem = sd.Problem(problem.prior, problem.psf, sigma)
     cliff = sd.stability(sampler, problem).cliff_weight
     shares = np.append(np.geomspace(1e-3, 0.9, 100), np.linspace(0.9, 1, 50))
-    scan = min(w2(problem, sampler.replace(weight=cliff * x)) for x in shares)
+    for safe, top in ((False, cliff), (True, sd.stability_limit(sampler, problem))):
+        scan = min(w2(problem, sampler.replace(weight=top * x)) for x in shares)
+        tuned = sd.tune_weight(sampler, problem, safe=safe)
+        assert type(tuned) is type(sampler)
+        assert tuned.weight <= top
+        assert w2(problem, tuned) < 1.01 * scan
+
+
+def dps_step(lam, g, sigma2, t):
+    """DPS as a step rule, in which the tuners cannot see a guidance weight."""
+    lam_t, root = t.abar * lam + t.u, math.sqrt(1 - t.beta)
+    jacobian = math.sqrt(t.abar) * lam / lam_t
+    b = t.alpha * t.beta / root * jacobian / sigma2
+    return (1 - t.beta / lam_t) / root - b * jacobian * g, b, math.sqrt(t.beta)
+
+
+def loop_error(sampler, problem):
+    """How far a loop on float32 images ends from the exact path with the same noise."""
+    steps, rng = len(sampler.schedule), np.random.default_rng(0)
+    v = problem.observe(problem.prior.sample(rng=rng), rng=rng).astype(np.float32)
+    noise = rng.standard_normal((steps + 1, *v.shape), np.float32)
+    y = noise[0]
+    try:
+        for t in range(steps, 0, -1):
+            y = sampler.step(problem, v, y, t, noise=noise[steps + 1 - t])
+    except sd.DivergenceError:
+        return math.inf
+    exact = sampler.replace(start=None).run(problem, v.astype(float), noise=noise.astype(float))
+    return np.abs(y - exact).max()
+
+
+@pytest.fixture(scope="module")
+def sparse():
+    periodogram = np.abs(np.fft.fft2(np.random.default_rng(0).normal(size=(64, 64)))) ** 2 / 4096
+    prior = sd.Gaussian(np.where(periodogram > 4, 3 * periodogram, 0), 0.5)
+    return sd.Problem(prior, sd.psf.gaussian(1), 0.04)
+
+
+@pytest.mark.parametrize(
+    "tuner",
+    [
+        lambda x, safe: sd.tune_weight(sd.DPS(), x, **safe),
+        lambda x, safe: sd.tune_weight(sd.DPS(), x, per_step=True, **safe),
+        lambda x, safe: sd.tune(sd.DPS(), x, "alpha", **safe),
+        lambda x, safe: sd.tune_schedule(sd.DPS(0.1), x, 100, **safe),
+        lambda x, safe: sd.tune(sd.Affine(dps_step, params={"alpha": 1}), x, "alpha", **safe),
+        lambda x, safe: sd.tune(sd.DAPS(), x, ["tau", "rate"], **safe),
+    ],
+    ids=["weight", "per step", "named", "schedule", "step rule", "DAPS"],
+)
+def test_a_tuned_setting_survives_a_float32_loop(sparse, tuner):
+    tuned, exact = tuner(sparse, {}), tuner(sparse, {"safe": False})
+    assert loop_error(tuned, sparse) < 1e-3  # float32's 1e-7, a thousand times, on values near 10
+    assert not loop_error(exact, sparse) < 1
+    report = sd.compare(sparse, [tuned, exact])
+    assert [(row.blows_up, row.diverged) for row in report] == [(False, False), (True, False)]
+    assert str(report).count("(blows up)") == 1
+    if isinstance(tuned, sd.Guided):
+        assert np.max(tuned.weight) <= sd.stability_limit(tuned, sparse)
+
+
+@settings(max_examples=25)
+@given(cases(), samplers(), st.booleans())
+def test_a_tuned_weight_keeps_every_dense_step_above_minus_one(case, pair, per_step):
+    sampler, twin = pair
+    weight = sd.tune_weight(sampler, case.problem, per_step).weight
+    twin = dense.Sampler(twin.name, weight, twin.betas, twin.eta, twin.final_noise)
+    for t in range(1, len(twin.betas) + 1):
+        slope = dense._step(twin, case.matrices, case.v.ravel(), t)[0]
+        assert np.linalg.eigvalsh(slope)[0] > -1 - 1e-9
+
+
+def test_an_unsafe_start_is_not_kept_for_its_lower_error(sparse):
+    exact = sd.tune_weight(sd.DPS(), sparse, safe=False)
+    limit = sd.stability_limit(exact, sparse)
+    assert sd.tune_weight(exact, sparse).weight == pytest.approx(limit, rel=1e-6)
+    with pytest.raises(sd.DivergenceError, match=r"amplify errors.*safe=False"):
+        sd.tune(exact, sparse, {"alpha": (1.5 * limit, 2 * limit)})
+
+
+def test_a_hazard_that_the_sketch_misses_is_found_on_the_whole_spectrum(problem):
+    spike = np.sort(problem.prior.spectrum.ravel())[-3000]
+
+    def rule(lam, g, sigma2, t):
+        return sigma2 * (lam if lam == spike else 1.0) ** 2 / 100
+
+    sampler = sd.Guided(rule, schedule=SHORT)
     tuned = sd.tune_weight(sampler, problem)
-    assert type(tuned) is type(sampler)
-    assert w2(problem, tuned) < 1.01 * scan
+    assert tuned.weight == pytest.approx(sd.stability_limit(sampler, problem), rel=1e-6)
+
+
+def test_safety_costs_a_schedule_nothing_if_its_optimum_is_safe():
+    problem = sd.Problem(sd.Gaussian.power_law((128, 128), std=0.3), sd.psf.disc(2), 0.02)
+    safe, exact = (sd.tune_schedule(sd.PiGDM(), problem, 20, safe=x) for x in (True, False))
+    assert safe == exact
 
 
 def test_weights_per_step_beat_a_constant_that_the_cliff_holds_back(grass, problem):
@@ -41,7 +136,7 @@ def test_restarts_help_weights_per_step_under_weak_noise(grass, monkeypatch):
     problems = [sd.Problem(prior, psf, 0.01) for psf in psfs]
 
     def errors():
-        return np.array([w2(x, sd.tune_weight(sd.DPS(), x, per_step=True)) for x in problems])
+        return np.array([w2(x, sd.tune_weight(sd.DPS(), x, True, safe=False)) for x in problems])
 
     restarted = errors()
     monkeypatch.setattr(sys.modules[sd.tune_weight.__module__], "_RESTARTS", 0)
@@ -74,7 +169,7 @@ def test_a_schedule_far_from_the_usual_levels_is_not_made_worse():
 def test_the_start_wins_exactly_if_it_is_better(problem, other):
     start, found = sd.CGDM(schedule=SHORT), sd.CGDM(weight=other, schedule=SHORT)
     for pair in ((start, found), (found, start)):
-        chosen = search.best(pair[0], [problem] * 2, lambda _, pair=pair: pair[1], "cpu")
+        chosen = search.best(pair[0], [problem] * 2, lambda _, pair=pair: pair[1], True, "cpu")
         assert chosen is min(pair, key=lambda x: w2(problem, x))
 
 

@@ -21,7 +21,7 @@ class Calibration:
     """Gathers, block by block, the law's variance and the law of its mean minus the truth."""
 
     def __init__(self, problem: Problem, v: NDArray | None) -> None:
-        self.form, self.peak = problem.prior.fourier, problem.data_range
+        self.form, self.peak = problem.prior.fourier, problem.peak
         self.shift = np.empty(self.form.mu.shape if v is None else v.shape, complex)
 
     def add(

@@ -22,6 +22,10 @@ from spectral_diff.samplers.affine import Affine, require_affine
 from spectral_diff.samplers.sampler import Sampler
 
 Samplers = Sampler | Iterable[Sampler]
+_BLOWS_UP = (
+    "A chain that blows up on the way comes back only in exact arithmetic. "
+    "A loop on images will not give these figures."
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,6 +43,8 @@ class Result:
         bias_support: `bias` on the support.
         spread_support: `spread` on the support.
         diverged: Whether, at some frequency, its noise and random bias exceed 100 (1 + λ).
+        blows_up: Whether its steps multiply an error by over 10 √(1 + λ) at some frequency. It may
+            come back from that in exact arithmetic, but a loop on images may not.
         steps: T.
         abar_T: ᾱ_T, the share of the signal's variance that is left at the start.
         kl: KL(posterior ‖ law) on the support, in nats.
@@ -60,6 +66,7 @@ class Result:
     bias_support: float
     spread_support: float
     diverged: bool
+    blows_up: bool
     steps: int
     abar_T: float
     kl: float | None = None
@@ -69,6 +76,13 @@ class Result:
     curve: NDArray | None = None
     curve_support: NDArray | None = None
     maps: Maps | None = None
+
+    @property
+    def label(self) -> str:
+        """The name, marked if the chain diverges or blows up."""
+        if self.diverged:
+            return f"{self.name} (diverged)"
+        return f"{self.name} (blows up)" if self.blows_up else self.name
 
 
 Report = Table[Result]
@@ -108,8 +122,12 @@ def compare(
         columns |= {"its spread": "spread_support", "W₂ total": "w2"}
     if calibration:
         columns |= {"KL": "kl", "PSNR": "psnr", "95% holds": "coverage"}
-    columns = {"sampler": "name", **columns, "steps": "steps", "ᾱ_T": "abar_T"}
-    return Table(tuple(rows), context, columns, (caption(context),))
+        context["peak"] = problem.peak
+    columns = {"sampler": "label", **columns, "steps": "steps", "ᾱ_T": "abar_T"}
+    notes = [caption(context)]
+    if any(row.blows_up and not row.diverged for row in rows):
+        notes.append(_BLOWS_UP)
+    return Table(tuple(rows), context, columns, tuple(notes))
 
 
 def affine_list(samplers: Samplers) -> list[Affine]:
@@ -147,11 +165,15 @@ def _measure(
     def work(part: Part) -> dict[str, Any]:
         modes = chain.condensed(problem, part)
         seen = None if v is None else v[part][: len(modes.lam)]
-        jump, along = squared_curves(chain, modes, seen) if curves else (None, 0)
+        if curves:
+            jump, along = squared_curves(chain, modes, seen)
+        else:
+            jump, along = chain.jump(modes, watched=chain.may_amplify(modes)), np.zeros(())
         output = chain.output(modes, jump)
         bias, spread = modes.distance(output, modes.posterior(), seen)
         sums: dict[str, Any] = {"bias": modes.total(bias), "spread": modes.total(spread)}
-        sums["diverged"] = chain.diverged(modes, output)
+        sums["diverged"] = chain.diverged(modes, output, jump)
+        sums["blows_up"] = bool(chain.surge(modes, jump).max() > 1)
         if squares is not None:
             squares[0][part], squares[1][part] = bias, spread
         if calibrator:
@@ -178,6 +200,7 @@ def _measure(
         bias_support=math.sqrt(bias[0]),
         spread_support=math.sqrt(spread[0]),
         diverged=bool(total["diverged"]),
+        blows_up=bool(total["blows_up"]),
         steps=len(sampler.schedule),
         abar_T=float(sampler.schedule.abar[-1]),
         maps=None if squares is None else Maps.of(grid, squares),

@@ -63,11 +63,11 @@ def _causes(problem: Problem, sampler: Affine, v: NDArray | None, support: bool)
     def work(part: Part) -> dict:
         modes = own.condensed(problem, part)
         seen = None if v is None else v[part][: len(modes.lam)]
-        jump, truth, best = own.jump(modes), modes.posterior(), yardstick.output(modes)
+        jump, truth, best = own.judged_jump(modes), modes.posterior(), yardstick.output(modes)
         law, exact = (x.output(modes, jump) for x in (own, started))
         pairs = (law, truth), (law, exact), (exact, best), (best, truth)
         squares = np.array([modes.total(np.add(*modes.distance(*x, seen))) for x in pairs])
-        return {"squares": squares, "diverged": own.diverged(modes, law)}
+        return {"squares": squares, "diverged": own.diverged(modes, law, jump)}
 
     total = summed(work, own.parts(problem), sampler.name)
     parts = np.sqrt(total["squares"])

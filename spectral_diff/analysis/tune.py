@@ -1,8 +1,9 @@
 """Tuning samplers on their exact W₂, averaged over observations. Nothing is sampled.
 
-Each function takes one problem or several, and returns an ordinary sampler that is no worse than
-its starting point. For several problems it minimises the root mean square of W₂ per pixel, and
-the result diverges on none of them.
+Each function takes one problem or several, and returns an ordinary sampler. For several problems
+it minimises the root mean square of W₂ per pixel. The result diverges on none of them, and by
+default is safe on all: it can be run as a loop on float32 images. It is no worse than its starting
+point, if that meets the same demands.
 """
 
 import math
@@ -12,7 +13,7 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from spectral_diff.analysis.search import Cost, Problems, Tuned, best
+from spectral_diff.analysis.search import Judge, Problems, Score, Tuned, best
 from spectral_diff.model import checks
 from spectral_diff.samplers.affine import require_affine
 from spectral_diff.samplers.guided import Guided
@@ -22,6 +23,7 @@ Weighted = TypeVar("Weighted", bound=Guided)
 Axis = Callable[[float], Any]  # maps [0, 1] onto a parameter's values
 _KNOTS = 10
 _RESTARTS = 6
+_MARGIN = 1e-3  # a descent nears its constraint from either side, so it aims inside
 _ROUGHNESS = 1e-3  # without it, log weights zigzag for a gain of a percent or two
 
 
@@ -30,6 +32,7 @@ def tune(
     problem: Problems,
     over: str | Iterable[str] | Mapping[str, tuple[float, float]],
     *,
+    safe: bool = True,
     device: str = "cpu",
 ) -> Tuned:
     """Tune named parameters of any affine sampler.
@@ -39,6 +42,8 @@ def tune(
         problem: One problem or several.
         over: A name from `sampler.params`, several, or a mapping of names to (low, high). A
             parameter that has a value per step keeps its shape, and its largest value is tuned.
+        safe: Return only a setting whose steps do not amplify errors: for a guided sampler, one
+            with a ≥ −1 at every step and frequency. False gives the optimum in exact arithmetic.
         device: Where the passes over the whole spectrum run.
     """
     require_affine(sampler)
@@ -63,48 +68,62 @@ def tune(
     def build(point: NDArray) -> Tuned:
         return sampler.replace(**{k: axes[k](x) for k, x in zip(axes, point, strict=True)})
 
-    def find(cost: Cost) -> Tuned:
-        return build(_in_cube(lambda point: cost(build(point)), np.array(origin)))
+    def find(judge: Judge) -> Tuned:
+        return build(_in_cube(lambda point: judge(build(point)).cost, np.array(origin)))
 
-    return best(
-        build(np.array(origin)) if _outside(sampler, over) else sampler, problem, find, device
-    )
+    start = build(np.array(origin)) if _outside(sampler, over) else sampler
+    return best(start, problem, find, safe, device)
 
 
 def tune_weight(
-    sampler: Weighted, problem: Problems, per_step: bool = False, *, device: str = "cpu"
+    sampler: Weighted,
+    problem: Problems,
+    per_step: bool = False,
+    *,
+    safe: bool = True,
+    device: str = "cpu",
 ) -> Weighted:
     """The best constant guidance weight or, with `per_step`, the best smooth weight over time.
 
     Per-step weights tuned on a spectral model are due to Benita, Elad and Keshet
-    (arXiv 2602.07715). Here the log weight is a monotone-cubic curve through 10 knots.
+    (arXiv 2602.07715). Here the log weight is a monotone-cubic curve through 10 knots, cut off at
+    each step's safe weight. The other arguments are those of `tune`.
     """
     steps = len(checks.instance(sampler, "sampler", Guided).schedule)
     axis, position = _axis(np.max(sampler.weight), (0, math.inf))
-    levels = np.log(sampler.schedule.sigmas)
 
-    def find(cost: Cost) -> Weighted:
-        point = _in_cube(lambda x: cost(sampler.replace(weight=axis(x[0]))), np.array([position]))
-        if not per_step or steps == 1:
-            return sampler.replace(weight=axis(point[0]))
-        time = (levels - levels[0]) / (levels[-1] - levels[0])
+    def find(judge: Judge) -> Weighted:
+        ceiling = judge.ceiling(sampler)
 
-        def build(knots: NDArray) -> Weighted:
-            return sampler.replace(weight=axis(point[0]) * np.exp(_curve(knots, time)))
+        def constant(point: NDArray) -> Weighted:
+            return sampler.replace(weight=min(axis(point[0]), ceiling.min()))
 
-        def smooth_cost(knots: NDArray) -> float:
-            return cost(build(knots)) + _ROUGHNESS * (np.diff(knots, 2) ** 2).sum()
+        found = constant(_in_cube(lambda x: judge(constant(x)).cost, np.array([position])))
+        return _weights_per_step(found, judge, ceiling) if per_step and steps > 1 else found
 
-        bounds = [(-30, 30)] * min(_KNOTS, steps)
-        knots = _descend(smooth_cost, [np.full(len(bounds), -0.2)], bounds)  # clear of the cliff
-        for _ in range(_RESTARTS):  # a descent stalls where it meets the cliff, so step back
-            again = _descend(smooth_cost, [knots - 0.05], bounds)
-            if smooth_cost(again) > smooth_cost(knots) - 0.01:
-                break
-            knots = again
-        return build(knots)
+    return best(sampler, problem, find, safe, device)
 
-    return best(sampler, problem, find, device)
+
+def _weights_per_step(constant: Weighted, judge: Judge, ceiling: NDArray) -> Weighted:
+    levels = np.log(_noise_levels(constant.schedule))
+    time = (levels - levels[0]) / (levels[-1] - levels[0])
+
+    def build(knots: NDArray) -> Weighted:
+        weights = constant.weight * np.exp(_curve(knots, time))
+        return constant.replace(weight=np.minimum(weights, ceiling))
+
+    def smooth(knots: NDArray) -> Score:
+        roughness = _ROUGHNESS * (np.diff(knots, 2) ** 2).sum()
+        return Score(judge(build(knots)).cost + roughness, 1.0)
+
+    bounds = [(-30, 30)] * min(_KNOTS, len(levels))
+    knots = _descend(smooth, [np.full(len(bounds), -0.2)], bounds)  # clear of the cliff
+    for _ in range(_RESTARTS):  # a descent stalls where it meets the cliff, so step back
+        again = _descend(smooth, [knots - 0.05], bounds)
+        if smooth(again).cost > smooth(knots).cost - 0.01:
+            break
+        knots = again
+    return build(knots)
 
 
 def tune_schedule(
@@ -113,12 +132,14 @@ def tune_schedule(
     steps: int,
     *,
     sigma_range: tuple[float, float] | None = None,
+    safe: bool = True,
     device: str = "cpu",
 ) -> Tuned:
     """The best noise levels for a budget of steps, starting from `schedule.respace(steps)`.
 
     Read them from the result's `schedule.sigmas`, `.abar` or `.betas`. `sigma_range` bounds the
-    levels ς that are tried: narrow it to those that a network was trained on.
+    levels ς that are tried: narrow it to those that a network was trained on. The other
+    arguments are those of `tune`.
     """
     schedule = require_affine(sampler).schedule
     if checks.count(steps, "steps") > len(schedule):
@@ -128,7 +149,7 @@ def tune_schedule(
         )
     start = sampler.replace(schedule=schedule.respace(steps))
     if sigma_range is None:
-        sigma_range = min(1e-5, schedule.sigmas[0]), max(1e3, 2 * schedule.sigmas[-1])
+        sigma_range = min(1e-5, schedule.sigmas[0]), max(1e3, 2 * _noise_levels(schedule)[-1])
     low, high = (math.log(checks.number(x, "sigma_range", positive=True)) for x in sigma_range)
     low = max(low, math.log(1.001 * schedule.final)) if schedule.final else low
     if high - low < 0.1:
@@ -143,16 +164,24 @@ def tune_schedule(
         levels = np.exp(ends[0] + (ends[1] - ends[0]) * shares)
         return sampler.replace(schedule=Schedule.from_sigmas(levels, schedule.final))
 
-    def find(cost: Cost) -> Tuned:
+    def find(judge: Judge) -> Tuned:
         ends = [(-5, 3), (-5, 1), (-3, 5), (middle - 1, middle + 1), (middle, high)]
         guesses = [np.append(np.clip(x, low, high - 0.01), np.zeros(count)) for x in ends]
         bounds = [(low, high - 0.01)] * 2 + [(-4, 4)] * count
-        return build(_descend(lambda x: cost(build(x)), guesses, bounds))
+        return build(_descend(lambda x: judge(build(x)), guesses, bounds))
 
     levels = np.log(start.schedule.sigmas)
     if levels[0] < low - 2e-3 or levels[-1] > high + 2e-3:
         start = build(np.append([low, high], np.zeros(count)))
-    return best(start, problem, find, device)
+    return best(start, problem, find, safe, device)
+
+
+def _noise_levels(schedule: Schedule) -> NDArray:
+    """Its ς, with a last level of pure noise brought down to near the others."""
+    levels = schedule.sigmas
+    if schedule.abar[-1] == 0:
+        levels[-1] = min(levels[-1], 2 * levels[:-1].max(initial=1.0))
+    return levels
 
 
 def _outside(sampler: Any, over: Any) -> bool:
@@ -168,7 +197,8 @@ def _axis(value: Any, limits: tuple[float, float]) -> tuple[Axis, float]:
     (low, high), top = limits, float(np.ravel(value)[np.argmax(np.abs(value))])
     if not low < high:
         raise ValueError("over gives a range in which the parameter is not allowed.")
-    shape, size = value / top if top else 1.0, abs(top) or 1.0
+    shape = value / top if top else 1.0
+    size = abs(top) if abs(top) > 1e-250 else 1.0
     there: Callable[[Any], Any]
     back: Callable[[Any], Any]
     if math.isinf(high) and low >= 0:
@@ -206,14 +236,35 @@ def _in_cube(cost: Callable[[NDArray], float], point: NDArray) -> NDArray:
     ).x
 
 
-def _descend(cost: Callable[[NDArray], float], guesses: list[NDArray], bounds: list) -> NDArray:
-    """A local minimum near the best of `guesses`."""
+def _descend(score: Callable[[NDArray], Score], guesses: list[NDArray], bounds: list) -> NDArray:
+    """A local minimum near the best of `guesses`, among the safe points if any is met."""
     from scipy.optimize import minimize
 
-    guess = min(guesses, key=cost)
-    options = {"maxiter": 80, "ftol": 1e-5, "eps": 1e-6}
-    found = minimize(cost, guess, method="SLSQP", bounds=bounds, options=options).x
-    return min(guess, found, key=cost)
+    seen: dict[tuple, Score] = {}
+
+    def at(point: NDArray) -> Score:
+        if (key := tuple(point)) not in seen:
+            seen[key] = score(point)
+        return seen[key]
+
+    def descend(start: NDArray, *constraints: dict) -> None:
+        minimize(
+            lambda point: at(point).error,
+            start,
+            method="SLSQP",
+            bounds=bounds,
+            constraints=constraints,
+            options={"maxiter": 80, "ftol": 1e-5, "eps": 1e-6},
+        )
+
+    def lowest(measure: str) -> NDArray:
+        return np.array(min(seen, key=lambda point: getattr(seen[point], measure)))
+
+    descend(min(guesses, key=lambda point: at(point).error))
+    if at(lowest("error")).room < 0:  # so approach the edge of the safe points, from both sides
+        for start in (lowest("error"), lowest("cost")):
+            descend(start, {"type": "ineq", "fun": lambda point: at(point).room - _MARGIN})
+    return lowest("cost")
 
 
 def _curve(knots: NDArray, at: NDArray) -> NDArray:

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from spectral_diff.engine.capture import freeze
 from spectral_diff.engine.jit import clone
-from spectral_diff.engine.loops import compose, squared_gap
+from spectral_diff.engine.loops import compose, squared_gap, watch
 from spectral_diff.engine.rules import Program
 
 rule: Any = None  # filled in for each copy, as in `loops`
@@ -35,9 +35,15 @@ def _recursion(data: NDArray, sigma2: float, table: NDArray, out: NDArray) -> No
     i = cuda.grid(1)
     if i < data.shape[1]:
         lam, g, P, G, V = data[0, i], data[1, i], 1.0, 0.0, 0.0
+        growth, top, least = 1.0, 1.0, 1.0
         for n in range(len(table)):
-            P, G, V = compose(P, G, V, rule(lam, g, sigma2, table[n]))
+            step = rule(lam, g, sigma2, table[n])
+            P, G, V = compose(P, G, V, step)
+            if len(out) > 3:
+                growth, top, least = watch(growth, top, least, step[0])
         out[0, i], out[1, i], out[2, i] = P, G, V
+        if len(out) > 3:
+            out[3, i], out[4, i], out[5, i] = growth, top, least
 
 
 def _track(data: NDArray, sigma2: float, table: NDArray, out: NDArray, sums: NDArray) -> None:
@@ -47,12 +53,16 @@ def _track(data: NDArray, sigma2: float, table: NDArray, out: NDArray, sums: NDA
         mode = data[2, i], data[3, i], data[4, i], data[5, i], data[6, i], data[7, i]
         t, side, lane = table[0], 0 if lam > 0 else 1, i % sums.shape[2]
         cuda.atomic.add(sums, (0, side, lane), weight * squared_gap(P, G, V, mode, t.abar, t.u))
+        growth, top, least = 1.0, 1.0, 1.0
         for n in range(len(table)):
             t = table[n]
-            P, G, V = compose(P, G, V, rule(lam, g, sigma2, t))
+            step = rule(lam, g, sigma2, t)
+            P, G, V = compose(P, G, V, step)
+            growth, top, least = watch(growth, top, least, step[0])
             gap = squared_gap(P, G, V, mode, t.abar_prev, t.u_prev)
             cuda.atomic.add(sums, (n + 1, side, lane), weight * gap)
         out[0, i], out[1, i], out[2, i] = P, G, V
+        out[3, i], out[4, i], out[5, i] = growth, top, least
 
 
 @functools.lru_cache(maxsize=64)
@@ -81,27 +91,35 @@ def _staging(size: int) -> NDArray:
 
 
 def _launch(
-    template: Any, program: Program, rows: list, sigma2: float, table: NDArray, *sums: NDArray
+    template: Any,
+    program: Program,
+    rows: list,
+    results: int,
+    sigma2: float,
+    table: NDArray,
+    *sums: NDArray,
 ) -> NDArray:
-    """Run a kernel on the stacked `rows`, and return (P, G, V). It adds to any `sums`."""
+    """Run a kernel on the stacked `rows`, and return `results` rows. It adds to any `sums`."""
     count = len(rows[0])
-    host, stream = _staging((len(rows) + 3) * count).reshape(-1, count), _local.stream
-    np.stack(rows, out=host[3:])
+    host, stream = _staging((len(rows) + results) * count).reshape(-1, count), _local.stream
+    np.stack(rows, out=host[results:])
     data, steps, *totals = (
-        cuda.to_device(x, stream) for x in (host[3:], records(program, table), *sums)
+        cuda.to_device(x, stream) for x in (host[results:], records(program, table), *sums)
     )
-    out = cuda.device_array((3, count), stream=stream)
+    out = cuda.device_array((results, count), stream=stream)
     blocks = max(-(-count // _THREADS), _FEWEST_BLOCKS)
     _kernel(template, program)[blocks, _THREADS, stream](data, sigma2, steps, out, *totals)
-    for result, target in zip((out, *totals), (host[:3], *sums), strict=True):
+    for result, target in zip((out, *totals), (host[:results], *sums), strict=True):
         result.copy_to_host(target, stream)
     stream.synchronize()
-    return host[:3].copy()
+    return host[:results].copy()
 
 
-def recursion(program: Program, lam: NDArray, g: NDArray, sigma2: float, table: NDArray) -> NDArray:
+def recursion(
+    program: Program, lam: NDArray, g: NDArray, sigma2: float, table: NDArray, watched: bool = False
+) -> NDArray:
     """As `Program.recursion`."""
-    return _launch(_recursion, program, [lam, g], sigma2, table)
+    return _launch(_recursion, program, [lam, g], 6 if watched else 3, sigma2, table)
 
 
 def track(
@@ -110,4 +128,4 @@ def track(
     """As `Program.track`. Each step has several sums, so that threads seldom wait for one."""
     lanes = min(max(2**18 // len(table), 32), 1024, len(lam))
     sums = np.zeros((len(table) + 1, 2, lanes))
-    return _launch(_track, program, [lam, g, *state], sigma2, table, sums), sums.sum(axis=2)
+    return _launch(_track, program, [lam, g, *state], 6, sigma2, table, sums), sums.sum(axis=2)

@@ -29,6 +29,17 @@ def compose(P: float, G: float, V: float, step: Triple) -> Triple:
 
 
 @register_jitable(fastmath=FASTMATH, forceinline=True)
+def watch(growth: float, top: float, least: float, a: float) -> Triple:
+    """Follow what the steps do to an error, from (1, 1, 1).
+
+    `growth` is the largest squared factor by which the steps so far have multiplied an error made
+    at any one of them. `top` is the largest that this has been, and `least` is the least a.
+    """
+    grown = a * a * growth
+    return grown if grown > 1.0 else 1.0, grown if grown > top else top, a if a < least else least
+
+
+@register_jitable(fastmath=FASTMATH, forceinline=True)
 def squared_gap(P: float, G: float, V: float, mode: tuple, abar: float, u: float) -> float:
     """W₂² between one mode after the steps (P, G, V) and its target N(√ᾱ m, ᾱ p + 1 − ᾱ).
 
@@ -41,19 +52,59 @@ def squared_gap(P: float, G: float, V: float, mode: tuple, abar: float, u: float
 
 
 def recursion(lam: NDArray, g: NDArray, sigma2: float, table: NDArray, out: NDArray) -> None:
-    """Fill `out` with (P, G, V): the steps map y to P y + G r + √V z."""
-    work = np.empty((5, RUN))
-    lams, gs, P, G, V = work[0], work[1], work[2], work[3], work[4]
+    """Fill `out` with (P, G, V): the steps map y to P y + G r + √V z.
+
+    If it has three more rows, they get the results of `watch`.
+    """
+    work = np.empty((8, RUN))
+    P, G, V = work[0], work[1], work[2]
+    growth, top, least = work[3], work[4], work[5]
+    lams, gs = work[6], work[7]
     for start in range(0, len(lam), RUN):
         size = min(RUN, len(lam) - start)
         for i in range(size):
-            lams[i], gs[i], P[i], G[i], V[i] = lam[start + i], g[start + i], 1.0, 0.0, 0.0
+            lams[i], gs[i] = lam[start + i], g[start + i]
+            P[i], G[i], V[i] = 1.0, 0.0, 0.0
+            growth[i], top[i], least[i] = 1.0, 1.0, 1.0
         for n in range(len(table)):
             t = Step(*to_fixed_tuple(table[n], WIDTH))
+            if len(out) == 3:
+                for i in range(size):
+                    P[i], G[i], V[i] = compose(P[i], G[i], V[i], rule(lams[i], gs[i], sigma2, t))
+                continue
             for i in range(size):
-                P[i], G[i], V[i] = compose(P[i], G[i], V[i], rule(lams[i], gs[i], sigma2, t))
+                step = rule(lams[i], gs[i], sigma2, t)
+                P[i], G[i], V[i] = compose(P[i], G[i], V[i], step)
+                growth[i], top[i], least[i] = watch(growth[i], top[i], least[i], step[0])
+        for row in range(len(out)):
+            for i in range(size):
+                out[row, start + i] = work[row, i]
+
+
+def rescaled(
+    lam: float, g: float, sigma2: float, table: NDArray, scales: NDArray, out: NDArray
+) -> None:
+    """Fill `out` with one frequency's P, G, V and `growth`, for its guidance times each scale.
+
+    The rule returns the unguided a, what guidance takes off it, b and c.
+    """
+    work = np.empty((5, RUN))
+    P, G, V, growth, scale = work[0], work[1], work[2], work[3], work[4]
+    for start in range(0, len(scales), RUN):
+        size = min(RUN, len(scales) - start)
         for i in range(size):
-            out[0, start + i], out[1, start + i], out[2, start + i] = P[i], G[i], V[i]
+            P[i], G[i], V[i] = 1.0, 0.0, 0.0
+            growth[i] = 1.0
+            scale[i] = scales[start + i]
+        for n in range(len(table)):
+            unguided, pull, b, c = rule(lam, g, sigma2, Step(*to_fixed_tuple(table[n], WIDTH)))
+            for i in range(size):
+                a = unguided - scale[i] * pull
+                P[i], G[i], V[i] = compose(P[i], G[i], V[i], (a, scale[i] * b, c))
+                growth[i] = watch(growth[i], 1.0, 1.0, a)[0]
+        for row in range(4):
+            for i in range(size):
+                out[row, start + i] = work[row, i]
 
 
 def advance(
@@ -79,18 +130,21 @@ def track(
     out: NDArray,
     sums: NDArray,
 ) -> None:
-    """As `recursion`, adding to sums[n] the weighted W₂² after n steps: where λ > 0, and not.
+    """As a watched `recursion`, adding to sums[n] the weighted W₂² after n steps.
 
-    The rows of `state` are the mode that `squared_gap` takes, and the weight.
+    Its two entries are for λ > 0 and for the rest. The rows of `state` are the mode that
+    `squared_gap` takes, and the weight.
     """
-    work = np.empty((12, RUN))
+    work = np.empty((15, RUN))
     M, N, S, r, m, p, weight = work[0], work[1], work[2], work[3], work[4], work[5], work[6]
     lams, gs, P, G, V = work[7], work[8], work[9], work[10], work[11]
+    top, least, growth = work[12], work[13], work[14]
     for start in range(0, len(lam), RUN):
         size = min(RUN, len(lam) - start)
         t = Step(*to_fixed_tuple(table[0], WIDTH))
         for i in range(size):
             lams[i], gs[i], P[i], G[i], V[i] = lam[start + i], g[start + i], 1.0, 0.0, 0.0
+            growth[i], top[i], least[i] = 1.0, 1.0, 1.0
             for row in range(7):
                 work[row, i] = state[row, start + i]
             gap = squared_gap(1.0, 0.0, 0.0, (M[i], N[i], S[i], r[i], m[i], p[i]), t.abar, t.u)
@@ -98,7 +152,9 @@ def track(
         for n in range(len(table)):
             t, on, off = Step(*to_fixed_tuple(table[n], WIDTH)), 0.0, 0.0
             for i in range(size):
-                P[i], G[i], V[i] = compose(P[i], G[i], V[i], rule(lams[i], gs[i], sigma2, t))
+                step = rule(lams[i], gs[i], sigma2, t)
+                P[i], G[i], V[i] = compose(P[i], G[i], V[i], step)
+                growth[i], top[i], least[i] = watch(growth[i], top[i], least[i], step[0])
                 mode = M[i], N[i], S[i], r[i], m[i], p[i]
                 gap = weight[i] * squared_gap(P[i], G[i], V[i], mode, t.abar_prev, t.u_prev)
                 on, off = on + (gap if lams[i] > 0 else 0.0), off + (0.0 if lams[i] > 0 else gap)
@@ -106,6 +162,7 @@ def track(
             sums[n + 1, 1] += off
         for i in range(size):
             out[0, start + i], out[1, start + i], out[2, start + i] = P[i], G[i], V[i]
+            out[3, start + i], out[4, start + i], out[5, start + i] = growth[i], top[i], least[i]
 
 
 def evaluate(lam: NDArray, g: NDArray, sigma2: float, table: NDArray, out: NDArray) -> None:
@@ -130,3 +187,11 @@ def peak(lam: NDArray, g: NDArray, sigma2: float, table: NDArray, out: NDArray) 
                 top[i] = max(top[i], value) + 0.0 * (value + top[i])  # `max` alone drops a NaN
         for i in range(size):
             out[start + i] = top[i]
+
+
+def peak_by_step(lam: NDArray, g: NDArray, sigma2: float, table: NDArray, out: NDArray) -> None:
+    """Raise out[n] to the largest value that a rule with one result takes at the n-th step."""
+    for n in range(len(table)):
+        t = Step(*to_fixed_tuple(table[n], WIDTH))
+        for i in range(len(lam)):
+            out[n] = max(out[n], rule(lam[i], g[i], sigma2, t))

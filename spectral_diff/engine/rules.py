@@ -162,7 +162,7 @@ class Program:
         self._check(own)
         return own
 
-    def _inlined(self, function: FunctionType, **options: Any) -> Any:
+    def _inlined(self, function: Any, **options: Any) -> Any:
         function.__qualname__ = f"{function.__name__}_{self.key}"
         return numba.njit(forceinline=True, error_model="numpy", **options)(function)
 
@@ -210,7 +210,7 @@ class Program:
             for i in {broken[np.argmin(lam[broken] * g[broken])], broken[-1]}:
                 for row in table:
                     self._require_usable(self._point(lam[i], g[i], sigma2, row))
-        modes = lam.argmin(), lam.argmax(), len(lam) // 2, g.argmin(), g.argmax()
+        modes = np.array([lam.argmin(), lam.argmax(), len(lam) // 2, g.argmin(), g.argmax()])
         for i, share in zip(modes, (0, 1, 0.5, 1, 0), strict=True):
             row = table[int(share * (len(table) - 1))]
             self._require_faithful(self._point(lam[i], g[i], sigma2, row))
@@ -250,17 +250,20 @@ class Program:
             f"{_place(point)}. It must be {need} at every frequency, also where lam or g is zero."
         )
 
-    def recursion(self, lam: NDArray, g: NDArray, sigma2: float, table: NDArray) -> NDArray:
-        """(P, G, V), stacked."""
-        out = np.empty((3, len(lam)))
+    def recursion(
+        self, lam: NDArray, g: NDArray, sigma2: float, table: NDArray, watched: bool = False
+    ) -> NDArray:
+        """(P, G, V), stacked; if `watched`, the rows of `loops.watch` follow."""
+        out = np.empty((6 if watched else 3, len(lam)))
         self.run(loops.recursion, lam, g, sigma2, table, out)
         return out
 
     def track(
         self, lam: NDArray, g: NDArray, sigma2: float, table: NDArray, state: NDArray
     ) -> tuple[NDArray, NDArray]:
-        """(P, G, V), and the weighted W₂² (T + 1, 2) along the way; see `loops.track`."""
-        out, sums = np.empty((3, len(lam))), np.zeros((len(table) + 1, 2))
+        """The watched `recursion`, and the weighted W₂² (T + 1, 2) of `loops.track`."""
+        out = np.empty((6, len(lam)))
+        sums = np.zeros((len(table) + 1, 2))
         self.run(loops.track, lam, g, sigma2, table, state, out, sums)
         return out, sums
 

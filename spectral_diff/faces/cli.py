@@ -139,6 +139,9 @@ def compare(
     ] = 0.04,
     steps: Annotated[int, typer.Option(help="How many of the 1000 levels to keep.")] = 1000,
     alpha: Annotated[float | None, typer.Option(help="DPS's weight; tuned by default.")] = None,
+    safe: Annotated[
+        bool, typer.Option(help="Tune only among weights at which no step amplifies an error.")
+    ] = True,
     seed: Annotated[int, typer.Option(min=0, help="For the truth and the noise.")] = 0,
     average: Annotated[
         bool, typer.Option("--average", help="Average over all observations.")
@@ -168,7 +171,7 @@ def compare(
         schedule = sd.Schedule.linear().respace(steps)
         dps = sd.DPS(alpha, schedule=schedule)
         if alpha is None:
-            dps = sd.tune_weight(dps, problem)
+            dps = sd.tune_weight(dps, problem, safe=safe)
         samplers = [dps, sd.PiGDM(schedule=schedule), sd.CGDM(schedule=schedule)]
         truth = prior.sample(rng=seed)
         v = problem.observe(truth, rng=seed + 1)
@@ -183,8 +186,8 @@ def compare(
             _write_figures(out, study.report, problem, samplers, truth, v, force)
         for table in tables:
             typer.echo(f"{table}\n")
-        how = "tuned for the lowest W₂" if alpha is None else "as given"
-        typer.echo(f"α_DPS = {dps.alpha:.6g}, {how}.")
+        tuned = f"tuned for the lowest W₂ {'among safe weights' if safe else 'in exact arithmetic'}"
+        typer.echo(f"α_DPS = {dps.alpha:.6g}, {tuned if alpha is None else 'as given'}.")
 
 
 def _write_tables(folder: Path, tables: list[Any], force: bool) -> None:

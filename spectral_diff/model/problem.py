@@ -35,6 +35,8 @@ class Problem(Frozen):
         data_range: The value that counts as 1. Samplers run on x / data_range, and return results
             in the image's units. It may be left out when the prior's root mean square pixel is at
             most 10.
+        peak: The width of the range of pixel values, against which PSNR is taken: 2 for images in
+            [−1, 1]. It is `data_range` by default.
     """
 
     prior: Gaussian
@@ -42,11 +44,18 @@ class Problem(Frozen):
     h: NDArray  # the transfer function (F,); shared by the layers, not for users
     _psf: NDArray | None
     _range: float | None
+    _peak: float | None
 
     def __init__(
-        self, prior: Gaussian, psf: ArrayIn, sigma: float, data_range: float | None = None
+        self,
+        prior: Gaussian,
+        psf: ArrayIn,
+        sigma: float,
+        data_range: float | None = None,
+        *,
+        peak: float | None = None,
     ) -> None:
-        self._begin(prior, sigma, data_range)
+        self._begin(prior, sigma, data_range, peak)
         spatial = prior.fourier.grid.spatial
         psf = checks.psf(psf, spatial)
         h = fft.multiplier(psf, spatial)
@@ -54,11 +63,17 @@ class Problem(Frozen):
 
     @classmethod
     def from_transfer(
-        cls, prior: Gaussian, transfer: ArrayIn, sigma: float, data_range: float | None = None
+        cls,
+        prior: Gaussian,
+        transfer: ArrayIn,
+        sigma: float,
+        data_range: float | None = None,
+        *,
+        peak: float | None = None,
     ) -> "Problem":
         """From the blur's eigenvalues, laid out as `np.fft.fftn` does: Ax = ifftn(transfer·x̂)."""
         problem = cls.__new__(cls)
-        problem._begin(prior, sigma, data_range)
+        problem._begin(prior, sigma, data_range, peak)
         grid = prior.fourier.grid
         values = checks.sized(transfer, "transfer", kinds="biufc", copies=2)
         if values.shape != grid.spatial:
@@ -72,18 +87,24 @@ class Problem(Frozen):
         problem._finish(h.astype(complex, copy=False), None, top)
         return problem
 
-    def like(self, prior: Gaussian, sigma: float, data_range: float | None) -> "Problem":
+    def like(
+        self, prior: Gaussian, sigma: float, data_range: float | None, peak: float | None = None
+    ) -> "Problem":
         problem = Problem.__new__(Problem)  # for a prior of this grid and type; h is shared
-        problem._begin(prior, sigma, data_range)
+        problem._begin(prior, sigma, data_range, peak)
         problem._set(h=self.h, _psf=self._psf)
         return problem
 
-    def _begin(self, prior: Gaussian, sigma: float, data_range: float | None) -> None:
+    def _begin(
+        self, prior: Gaussian, sigma: float, data_range: float | None, peak: float | None
+    ) -> None:
         checks.instance(prior, "prior", Gaussian)
         require_memory(16 * prior.fourier.grid.size, f"A problem of shape {prior.shape}")
         if data_range is not None:
             data_range = checks.scale(data_range, "data_range")
-        self._set(prior=prior, sigma=checks.scale(sigma, "sigma"), _range=data_range)
+        if peak is not None:
+            peak = checks.scale(peak, "peak")
+        self._set(prior=prior, sigma=checks.scale(sigma, "sigma"), _range=data_range, _peak=peak)
 
     def _finish(self, h: NDArray, psf: NDArray | None, largest: float) -> None:
         """Make the zeros of h exact. It is computed in float64, so that they can be told."""
@@ -124,6 +145,11 @@ class Problem(Frozen):
                 )
             self._set(_range=1.0)
         return vars(self)["_range"]
+
+    @property
+    def peak(self) -> float:
+        """The width of the range of pixel values, against which PSNR is taken."""
+        return self.data_range if self._peak is None else self._peak
 
     def modes(self, part: Part) -> Modes:
         form, h = self.prior.fourier, self.h[part[1]].astype(complex, copy=False)

@@ -32,6 +32,35 @@ def worst(
     return join(batches).take(top), np.concatenate(indices)[top], np.concatenate(values)[top]
 
 
+def leading(problem: Problem, count: int = 192) -> NDArray:
+    """The flat indices of the modes that guidance pulls hardest, at one step or another.
+
+    They are those with the largest λ g, and those that no other exceeds in both λ and g.
+    """
+    form = problem.prior.fourier
+
+    def work(part: Part) -> NDArray:
+        modes = problem.modes(part)
+        products = modes.lam * modes.g
+        top = np.argpartition(products, -min(count, len(products)))[-count:]
+        kept = np.union1d(top, _front(modes.lam, modes.g, count))
+        first = part[0] * form.grid.size + part[1].start
+        return np.array([first + kept, modes.lam[kept], modes.g[kept]])
+
+    parts = [part for part in form.grid.parts() if part[0] == 0 or form.lam[part].max()]
+    indices, lam, g = np.hstack(each(work, parts, "Searching"))
+    return indices[np.union1d(np.argsort(lam * g)[-count:], _front(lam, g, count))].astype(int)
+
+
+def _front(lam: NDArray, g: NDArray, count: int) -> NDArray:
+    """Up to `count` of the positions at which no other has both a larger λ and a larger g."""
+    best = np.argmax(lam * g)
+    rivals = np.append(best, np.flatnonzero((lam > lam[best]) | (g > g[best])))
+    rivals = rivals[np.argsort(-g[rivals])]
+    front = rivals[np.diff(np.maximum.accumulate(lam[rivals]), prepend=-1) > 0]
+    return front[np.linspace(0, len(front) - 1, min(count, len(front))).astype(int)]
+
+
 def sketch(problem: Problem, exact: NDArray) -> Modes:
     """The modes at the flat indices `exact`, and the rest as weighted bins of (log λ, log g).
 

@@ -25,7 +25,7 @@ def convert(
 
     From (0, 1) to (−1, 1), x becomes 2x − 1, σ doubles, and v becomes 2v − sum(psf). The posterior
     moves with them. A sampler's error does not merely rescale, as its chain runs in the new
-    units. `data_range` is that of the new problem.
+    units. `data_range` is that of the new problem, whose `peak` is the width of `target`.
     """
     form = checks.instance(problem, "problem", Problem).prior.fourier
     (low, span), (new_low, new_span) = _range(source, "source"), _range(target, "target")
@@ -35,7 +35,7 @@ def convert(
     mu[:, :1] += rotated(form.basis, np.full((form.grid.channels, 1), level, mu.dtype))
     prior = Gaussian.of(dataclasses.replace(form, lam=scaled(form.lam, scale**2), mu=mu))
     moved = scaled(v, scale, shift * problem.h[0].real, checks.precision(v))
-    return problem.like(prior, scale * problem.sigma, data_range), moved
+    return problem.like(prior, scale * problem.sigma, data_range, new_span), moved
 
 
 def _range(ends: tuple[float, float], name: str) -> tuple[float, float]:

@@ -157,16 +157,18 @@ class Affine(Sampler):
                 from_zero = chain.carry(modes, Response.zero(modes), jump, rows)
                 y = jump[0] * y + _draw(modes, from_zero, v[part], generator)
                 out[taken == last, *part] = y
-            self._require_stable(chain, modes, law)
+            if chain.feels_round_off(modes):  # which the separate jumps do not show
+                self._output(chain, modes)
+            elif chain.diverged(modes, law, jump):
+                raise self.divergence()
 
         each(work, chain.parts(problem), self.name)
         return self._image(form.synthesise(out))
 
     def _output(self, chain: Chain, modes: Modes) -> Response:
-        return self._require_stable(chain, modes, chain.output(modes))
-
-    def _require_stable(self, chain: Chain, modes: Modes, output: Response) -> Response:
-        if chain.diverged(modes, output):
+        jump = chain.judged_jump(modes)
+        output = chain.output(modes, jump)
+        if chain.diverged(modes, output, jump):
             raise self.divergence()
         return output
 

@@ -20,6 +20,8 @@ from spectral_diff.model.modes import Modes, Response
 from spectral_diff.model.problem import Problem
 
 ABAR, ABAR_PREV = 0, 1  # the first two columns of every table
+_GROWTH, _TOP, _LEAST_A = 3, 4, 5  # the rows of a watched jump, from `loops.watch`
+_ROUND_OFF = 1e-7  # the error of one step on float32 images
 _WORK = 1 << 23  # modes × steps in one task: some milliseconds
 
 
@@ -35,7 +37,8 @@ class Chain:
     start_rule: Program | None  # None is white noise
     table: NDArray  # a row per step, in the order taken
     data_range: float
-    blind: bool  # whether the step ignores g where λ = 0
+    guided: bool  # whether it is an unguided step, less a pull that vanishes with λ
+    noisy: bool  # whether its steps are known to add noise that dwarfs round-off
     device: str = "cpu"
 
     def __post_init__(self) -> None:
@@ -56,14 +59,14 @@ class Chain:
             return grid.parts(8 * BLOCK)
         length = min(_WORK // len(self.table), BLOCK, max(grid.size // 8, 1024))
         length = max(length // loops.RUN * loops.RUN, min(length, loops.RUN))
-        idle = [self.blind and c > 0 and not magnitude(lam[c]) for c in range(grid.channels)]
+        idle = [self.guided and c > 0 and not magnitude(lam[c]) for c in range(grid.channels)]
         lengths = [max(length, min(BLOCK, 8 * length)) if x else length for x in idle]
         return [(c, block) for c, n in enumerate(lengths) for block in blocks(grid.size, n)]
 
     def condensed(self, problem: Problem, part: Part) -> Modes:
         """The modes of a part; or, if the chain cannot tell them apart, one that weighs as all."""
         form, first = problem.prior.fourier, part[1].start
-        if not self.blind or self.start_rule or form.mu[part].size or form.lam[part].max():
+        if not self.guided or self.start_rule or form.mu[part].size or form.lam[part].max():
             return problem.modes(part)
         weight = form.grid.weights(part[1]).sum(keepdims=True)
         return problem.modes((part[0], slice(first, first + 1)))._replace(weight=weight)
@@ -85,16 +88,20 @@ class Chain:
         variance = (noise * self.data_range) ** 2
         return Response(mean[:known], direct if direct.any() else None, adjoint, variance)
 
-    def jump(self, modes: Modes, rows: slice = slice(None)) -> NDArray:
-        """(P, G, V) of the steps in `rows`, which map ỹ to P ỹ + G r + √V z."""
+    def jump(self, modes: Modes, rows: slice = slice(None), *, watched: bool = False) -> NDArray:
+        """(P, G, V) of the steps in `rows`, which map ỹ to P ỹ + G r + √V z.
+
+        If `watched`, the rows of `loops.watch` follow.
+        """
         lam, g, sigma2 = self.arguments(modes)
         arguments = (lam[:1], g[:1], sigma2) if self.shared(modes) else (lam, g, sigma2)
-        return self._jump(modes, arguments, self._loop("recursion")(*arguments, self.table[rows]))
+        out = self._loop("recursion")(*arguments, self.table[rows], watched)
+        return self._jump(modes, arguments, out)
 
     def track(self, modes: Modes, state: NDArray) -> tuple[NDArray, NDArray]:
-        """The `jump` of all steps, and the sums of `loops.track`, whose `state` is in chain units.
+        """The watched `jump` of all steps, and the sums of `loops.track`.
 
-        A `state` of one mode stands for all, if they are `shared`.
+        `state` is in the chain's units. That of one mode stands for all, if they are `shared`.
         """
         lam, g, sigma2 = self.arguments(modes)
         arguments = lam[: state.shape[1]], g[: state.shape[1]], sigma2
@@ -103,19 +110,20 @@ class Chain:
 
     def shared(self, modes: Modes) -> bool:
         """Whether one scalar chain serves all these modes."""
-        return self.blind and not modes.lam.any()
+        return self.guided and not modes.lam.any()
 
     def _jump(
         self, modes: Modes, arguments: tuple[NDArray, NDArray, float], out: NDArray
     ) -> NDArray:
         if not self.step.rule.built_in:  # which spares ours the sum
-            self.step.trace(*arguments, self.table, out.sum(axis=0))
+            self.step.trace(*arguments, self.table, out[:3].sum(axis=0))
         out[2] *= self.data_range**2
-        return np.broadcast_to(out, (3, len(modes.lam)))
+        return np.broadcast_to(out, (len(out), len(modes.lam)))
 
     def carry(self, modes: Modes, law: Response, jump: NDArray, rows: slice) -> Response:
         """The law after the steps in `rows`, from the law before them and their `jump`."""
-        (P, G, V), n = jump, len(modes.mu)
+        P, G, V = jump[:3]
+        n = len(modes.mu)
         before, after = _roots(self.table[rows])
         return Response(
             after + P[:n] * (law.carry - before) - G[:n] * modes.g[:n],
@@ -129,13 +137,56 @@ class Chain:
         jump = self.jump(modes) if jump is None else jump
         return self.carry(modes, self.start(modes), jump, slice(None))
 
-    def excess(self, modes: Modes, output: Response) -> NDArray:
-        """Each mode's noise and random bias as a share of 100 (1 + λ). Past 1 it has diverged."""
-        error = output.variance + modes.scatter(output.minus(modes.posterior()))
-        return np.fmin(error / (100 * (self.data_range**2 + modes.lam)), np.inf)
+    def judged_jump(self, modes: Modes) -> NDArray:
+        """The `jump` of all steps, watched if `excess` needs that."""
+        return self.jump(modes, watched=self.feels_round_off(modes))
 
-    def diverged(self, modes: Modes, output: Response) -> bool:
-        return bool(self.excess(modes, output).max() > 1)
+    def feels_round_off(self, modes: Modes) -> bool:
+        """Whether amplified round-off could outweigh the chain's own noise."""
+        return not self.noisy and self.may_amplify(modes)
+
+    def excess(self, modes: Modes, output: Response, jump: NDArray) -> NDArray:
+        """Each mode's noise and random bias as a share of 100 (1 + λ). Past 1 it has diverged.
+
+        Round-off counts as noise. A chain that adds none of its own can amplify round-off so much
+        that neither it nor its computed law keeps a right digit.
+        """
+        error = output.variance + modes.scatter(output.minus(modes.posterior()))
+        error /= self.data_range**2
+        if len(jump) > _GROWTH and not self.noisy:
+            error += _ROUND_OFF**2 * jump[_GROWTH]
+        return np.fmin(error / self._limit(modes), np.inf)
+
+    def diverged(self, modes: Modes, output: Response, jump: NDArray) -> bool:
+        return bool(self.excess(modes, output, jump).max() > 1)
+
+    def surge(self, modes: Modes, jump: NDArray) -> NDArray:
+        """Each mode's amplification as a share of 10 √(1 + λ). Past 1 it blows up on the way.
+
+        Without guidance a chain amplifies by up to about √(1 + λ), to reach the prior's scale.
+        """
+        if len(jump) <= _GROWTH:  # `may_amplify` saw no need to watch
+            return np.zeros(len(modes.lam))
+        return np.sqrt(jump[_TOP] / self._limit(modes))
+
+    def hazard(self, modes: Modes, jump: NDArray) -> NDArray:
+        """Each mode's `surge` or, if guided and that is more, its largest −a. Up to 1 is safe."""
+        surge = self.surge(modes, jump)
+        return np.maximum(surge, -jump[_LEAST_A]) if self.guided else surge
+
+    def may_amplify(self, modes: Modes) -> bool:
+        """Whether these modes need watching, which adds a quarter to the recursion's time.
+
+        Our own guidance pulls harder as λ and g grow, so one frequency can vouch for all.
+        """
+        if not (self.guided and self.step.rule.built_in):
+            return True
+        lam, g, sigma2 = self.arguments(modes)
+        stiffest = lam.max(keepdims=True), g.max(keepdims=True)
+        return self.step.recursion(*stiffest, sigma2, self.table, watched=True)[_LEAST_A, 0] < -1
+
+    def _limit(self, modes: Modes) -> NDArray:
+        return 100 * (1 + modes.lam / self.data_range**2)
 
     def advance(
         self,

@@ -46,7 +46,7 @@ class Guided(Affine):
     limits: ClassVar = {"weight": (0, math.inf)}
     _options = (*Affine._options, "solver")
     _lifts = (guided_step,)
-    _blind = True
+    _guided = True
 
     def __init__(
         self,
@@ -72,6 +72,10 @@ class Guided(Affine):
 
     def _columns(self) -> dict[str, NDArray]:
         return self.solver.columns(self.schedule)
+
+    def _noisy(self) -> bool:
+        noise = self._table[:-1, self._fields.index("solver_c")]  # no step amplifies the last one's
+        return bool((noise > 1e-4).all())
 
     @property
     def weight(self) -> Any:

@@ -43,7 +43,7 @@ class Sampler(Frozen):
 
     _options: ClassVar[tuple[str, ...]] = ("name", "schedule", "start")
     _lifts: ClassVar[tuple[Lift, ...]] = ()  # what turns `_rule` into a step rule
-    _blind: ClassVar[bool] = False
+    _guided: ClassVar[bool] = False
     _rule: Rule
     _start: Rule | None = None
     _params: dict[str, Any]
@@ -104,6 +104,10 @@ class Sampler(Frozen):
     def _columns(self) -> dict[str, NDArray]:
         return self.schedule.columns()
 
+    def _noisy(self) -> bool:
+        """Whether its steps are known to add noise that dwarfs round-off."""
+        return False
+
     @property
     def params(self) -> dict[str, Any]:
         """Its named parameters: each a number, or an array with the value for t = 1 first."""
@@ -119,7 +123,7 @@ class Sampler(Frozen):
         data_range = checks.instance(problem, "problem", Problem).data_range
         step = self._rule.program(self._fields, *self._lifts, *lifts)
         start = None if self._start is None else self._start.program(self._fields)
-        return Chain(step, start, self._table, data_range, self._blind, device)
+        return Chain(step, start, self._table, data_range, self._guided, self._noisy(), device)
 
     def run(
         self, problem: Problem, v: ArrayIn, *, rng: Seed = None, noise: ArrayIn | None = None
