@@ -95,8 +95,9 @@ class NoisePredictor(_Exact):
     def __init__(self, prior: Gaussian, alphas_cumprod: checks.ArrayIn) -> None:
         super().__init__()
         abar = checks.array(alphas_cumprod, "alphas_cumprod").astype(float)
-        if abar.ndim != 1 or abar.min() <= 0 or abar.max() >= 1:
-            raise ValueError("alphas_cumprod must be a sequence of values strictly in (0, 1).")
+        if abar.ndim != 1 or abar.min() < 0 or abar.max() >= 1:
+            raise ValueError("alphas_cumprod must be a sequence of values from 0 to below 1.")
+        abar = np.maximum(abar, 1e-30)  # ε is x_t there, and float32 still holds ς²
         self.denoiser = Denoiser(prior)
         self.register_buffer("sigmas", torch.from_numpy(np.sqrt((1 - abar) / abar)))
 

@@ -93,3 +93,81 @@ def test_real_clients_are_audited(peers, small):
     others = peers.deepinv_dps(problem, v, 16, 100), peers.deepinv_diffpir(problem, v, 16)
     for samples in (pigdm, loop, *others):
         assert sd.audit(problem, v, samples).verdict == "fail"
+
+
+@pytest.fixture(scope="module")
+def diffusers(torch):
+    return importlib.import_module("diffusers")
+
+
+def test_schedules_are_those_of_diffusers(diffusers):
+    pairs = [
+        (sd.Schedule.linear(), {"beta_schedule": "linear"}),
+        (sd.Schedule.cosine(), {"beta_schedule": "squaredcos_cap_v2"}),
+        (
+            sd.Schedule.scaled_linear(),
+            {"beta_schedule": "scaled_linear", "beta_start": 0.00085, "beta_end": 0.012},
+        ),
+    ]
+    for ours, options in pairs:
+        close(ours.abar, diffusers.DDPMScheduler(**options).alphas_cumprod, 1e-6)  # float32
+
+
+@pytest.mark.parametrize("spacing", ["linspace", "leading", "trailing"])
+def test_respace_keeps_the_timesteps_of_diffusers(diffusers, spacing):
+    scheduler, linear = diffusers.DDPMScheduler(timestep_spacing=spacing), sd.Schedule.linear()
+    for count in range(2, 1001):
+        scheduler.set_timesteps(count)
+        kept = scheduler.timesteps.numpy()[:count][::-1]  # "trailing" can end in a stray −1
+        np.testing.assert_allclose(linear.respace(count, spacing).abar, linear.abar[kept], 1e-12)
+
+
+def unguided_gap(torch, scheduler, solver, spacing, count, **options):
+    """How far a loop on a diffusers scheduler ends from our chain with the same noise."""
+    problem = sd.Problem(sd.Gaussian.matern((8, 8), 2, std=0.3, mean=0.2), [[1]], 1)
+    scheduler.set_timesteps(count)
+    schedule = sd.Schedule(scheduler.betas).respace(count, spacing)
+    model = sd.torch.NoisePredictor(problem.prior, scheduler.alphas_cumprod)
+    noise, generator = [], torch.Generator()
+    x = start = torch.randn(1, 1, 8, 8, dtype=torch.float64, generator=generator.manual_seed(0))
+    for t in scheduler.timesteps:
+        noise.append(
+            torch.randn(x.shape, dtype=x.dtype, generator=generator.manual_seed(int(t) + 1))
+        )
+        output = model(x, t)
+        if scheduler.config.prediction_type == "v_prediction":
+            abar = scheduler.alphas_cumprod[t].double()
+            mean = torch.tensor(problem.prior.mean.copy())
+            guess = (x - (1 - abar).sqrt() * output) / abar.sqrt() if abar else mean
+            output = abar.sqrt() * output - (1 - abar).sqrt() * guess
+        generator.manual_seed(int(t) + 1)
+        x = scheduler.step(output, t, x, generator=generator, **options).prev_sample
+    sampler = sd.DPS(0, schedule=schedule, solver=solver)
+    ours = sampler.run(problem, np.zeros((8, 8)), noise=torch.cat([start, *noise])[:, 0])
+    return np.abs(ours - x.numpy()).max()
+
+
+@pytest.mark.parametrize("count", [20, 30])
+@pytest.mark.parametrize("spacing", ["linspace", "leading", "trailing"])
+def test_solvers_are_those_of_diffusers(torch, diffusers, spacing, count):
+    shared = {"clip_sample": False, "timestep_spacing": spacing}
+    solvers = {"fixed_small": sd.DDIM(1), "fixed_large": sd.DDPM(final_noise=spacing == "trailing")}
+    for variance, solver in solvers.items():
+        scheduler = diffusers.DDPMScheduler(variance_type=variance, **shared)
+        assert unguided_gap(torch, scheduler, solver, spacing, count) < 1e-4  # 1 − ᾱ in float32
+    same_steps = spacing == "leading" or (spacing == "trailing" and 1000 % count == 0)
+    for eta in (0.0, 0.5):
+        scheduler = diffusers.DDIMScheduler(**shared)
+        gap = unguided_gap(torch, scheduler, sd.DDIM(eta), spacing, count, eta=eta)
+        assert (gap < 1e-4) == same_steps
+
+
+def test_a_schedule_that_ends_in_pure_noise_is_that_of_diffusers(torch, diffusers):
+    scheduler = diffusers.DDPMScheduler(
+        clip_sample=False,
+        timestep_spacing="trailing",
+        rescale_betas_zero_snr=True,
+        prediction_type="v_prediction",
+    )
+    assert scheduler.alphas_cumprod[-1] == 0
+    assert unguided_gap(torch, scheduler, sd.DDIM(1), "trailing", 20) < 1e-4

@@ -116,7 +116,7 @@ def test_bad_values_are_refused_by_name(entry):
         (lambda: sd.Problem.from_transfer(PRIOR, CLEAN, 1), "transfer is not symmetric"),
         (lambda: PROBLEM.posterior(CLEAN.T), "v must have the prior's shape"),
         (lambda: sd.wasserstein(PRIOR, sd.Gaussian([1])), "one shape"),
-        (lambda: sd.Schedule([0.5, 1]), "betas"),
+        (lambda: sd.Schedule([1, 0.5]), "betas"),
         (lambda: sd.Schedule([0, 0.5]), "betas"),
         (lambda: sd.Schedule.linear(10**9), "steps"),
         (lambda: sd.DDIM(1.5), "eta"),

@@ -3,11 +3,22 @@
 A random vector is held as a matrix: its mean, then its loadings on all the noise drawn so far.
 """
 
+import pickle
+from functools import partial, reduce
 from itertools import pairwise
 
 import numpy as np
 import pytest
-from cases import assume_stable, cases, close, fixed_case, observations, same_law, schedules
+from cases import (
+    assume_stable,
+    cases,
+    close,
+    fixed_case,
+    flat_order,
+    observations,
+    same_law,
+    schedules,
+)
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -22,6 +33,7 @@ class Pixels:
         p = case.matrices
         self.mu, self.cov, self.A, self.sigma = p.mean, p.covariance, p.operator, p.sigma
         self.v, self.eye = case.v.ravel(), np.eye(case.v.size)
+        self.psf, self.grid = case.problem.psf, case.problem.prior.fourier.grid
         self.zero = np.zeros((len(self.v), 1))
 
     def plus(self, x, vector):
@@ -60,27 +72,44 @@ def diffpir(p, levels, strength, zeta):
     return p.law(x)
 
 
-def ddrm(p, levels, eta, eta_b, white=False):
+def singular_system(p, cutoff):
+    """(U, s, Vᵀ, whether s is kept). A blur that is a product over axes is cut axis by axis."""
+    psf, spatial = p.psf, p.grid.spatial
+    peak = np.unravel_index(np.argmax(np.abs(psf)), psf.shape)
+    lines = [psf[*peak[:i], :, *peak[i + 1 :]] for i in range(psf.ndim)]
     left, singular, right = np.linalg.svd(p.A)
-    seen = singular > 1e-12
-    safe = np.where(seen, singular, 1)
-    target, nu = left.T @ p.v / safe * seen, np.where(seen, p.sigma / safe, np.inf)
-    if white:
+    kept = singular >= cutoff * singular[0]
+    if np.allclose(reduce(np.multiply.outer, lines), psf * psf[peak] ** (psf.ndim - 1), 0, 1e-14):
+        factors = [dense.convolution_matrix(x, (n,)) for x, n in zip(lines, spatial, strict=True)]
+        factors[0] = factors[0] / psf[peak] ** (psf.ndim - 1)
+        parts = [np.linalg.svd(x) for x in (np.eye(p.grid.channels), *factors)]
+        left, singular, right = (reduce(np.kron, x) for x in zip(*parts, strict=True))
+        kept = reduce(np.kron, [x >= cutoff * x[0] for _, x, _ in parts])
+        order = flat_order(spatial, p.grid.channels, p.grid.channel_axis).ravel()
+        left, right = left[order], right[:, order]
+    return left, singular * (singular > 1e-12), right, kept & (singular > 1e-12)
+
+
+def ddrm(p, levels, eta, eta_b, cutoff=0.03, ddnm=False):
+    left, singular, right, kept = singular_system(p, cutoff)
+    used = singular * kept
+    safe = np.where(singular > 0, singular, 1)
+    # Where s is cut, v is taken less its mean. Where it is zero, U is arbitrary, so v is not used.
+    seen = left.T @ p.v - (singular - used) * (right @ p.mu)
+    seen *= kept if ddnm else singular > 0
+    if ddnm:
         x = p.noisy(p.zero, 1 / np.sqrt(abar(levels[0])))
     else:
-        follows = nu < levels[0]
-        spread = np.sqrt(levels[0] ** 2 - np.where(follows, nu, 0) ** 2)
-        x = p.noisy(p.plus(p.zero, right.T @ (target * follows)), right.T * spread)
+        follows = used * levels[0] > p.sigma
+        spread = np.sqrt(levels[0] ** 2 - (follows * p.sigma / safe) ** 2)
+        x = p.noisy(p.plus(p.zero, right.T @ (follows * seen / safe)), right.T * spread)
     for t, s in pairwise(levels):
-        guess = p.denoised(x, t)
-        x0, eps = right @ guess, right @ (x - guess) / t
-        pull = p.plus(-x0, target)
-        unseen = x0 + np.sqrt(1 - eta**2) * s * eps
-        faint = x0 + np.sqrt(1 - eta**2) * s * pull / nu[:, None]
-        follows = (s >= nu)[:, None]
-        mean = np.where(seen[:, None], np.where(follows, x0 + eta_b * pull, faint), unseen)
-        spread = np.where(s >= nu, np.sqrt(s**2 - (eta_b * np.minimum(nu, s)) ** 2), eta * s)
-        x = p.noisy(right.T @ mean, right.T * spread)
+        x0 = right @ p.denoised(x, t)
+        residual = p.plus(-used[:, None] * x0, seen)
+        gain = np.where(used * s >= p.sigma, eta_b / safe, np.sqrt(1 - eta**2) * s / p.sigma)
+        follows = (singular if ddnm else used) * s >= p.sigma
+        spread = np.where(follows, np.sqrt(s**2 - (follows * eta_b * p.sigma / safe) ** 2), eta * s)
+        x = p.noisy(right.T @ (x0 + gain[:, None] * residual), right.T * spread)
     return p.law(x)
 
 
@@ -105,7 +134,15 @@ def falling(schedule):
     return np.append(schedule.sigmas[::-1], 0)
 
 
-@pytest.mark.parametrize("psf", [None, np.ones((2, 1)) / 2], ids=["asymmetric", "with zeros"])
+PSFS = {
+    "asymmetric": None,
+    "with zeros": np.ones((2, 1)) / 2,
+    "cut along one axis": np.outer([0.51, 0.49], [0.27, 0.46, 0.27]),
+    "cut as a whole": np.array([[0.13, 0.25, 0.13], [0.14, 0.22, 0.13]]),
+}
+
+
+@pytest.mark.parametrize("psf", PSFS.values(), ids=PSFS)
 def test_the_defaults(psf):
     case = fixed_case(psf=psf, channels=2, axis=-1)
     p = Pixels(case)
@@ -116,7 +153,7 @@ def test_the_defaults(psf):
     expected = {
         sd.DiffPIR(): diffpir(p, LEVELS[quadratic], 1.75, 0.3),
         sd.DDRM(): ddrm(p, [*LEVELS[950::-50], 0], 0.85, 1),
-        sd.DDNM(): ddrm(p, [*LEVELS[990::-10], 0], 0.85, 1, white=True),
+        sd.DDNM(): ddrm(p, [*LEVELS[990::-10], 0], 0.85, 1, ddnm=True),
         sd.DAPS(): daps(p, [*karras, 0], 0.01, 1e-4, 100),
     }
     for sampler, law in expected.items():
@@ -132,11 +169,51 @@ def test_any_settings(case, schedule, x, y, count):
     expected = {
         sd.DiffPIR(4 * y, x, schedule=schedule): diffpir(p, levels, 4 * y, x),
         sd.DDRM(x, y, schedule=schedule): ddrm(p, levels, x, y),
+        sd.DDRM(x, cutoff=y / 3.1, schedule=schedule): ddrm(p, levels, x, 1, y / 3.1),
+        sd.DDNM(x, cutoff=y / 3.1, schedule=schedule): ddrm(p, levels, x, 1, y / 3.1, ddnm=True),
         sd.DAPS(y, 5e-5, count, schedule=schedule): daps(p, levels, y, 5e-5, count),
     }
     for sampler, law in expected.items():
         assume_stable(sampler, case)
         same_law(sampler.law(case.problem, case.v), law)
+
+
+@pytest.mark.parametrize("kind", [sd.DDRM, sd.DDNM])
+def test_every_path_takes_the_cut(grass, kind):
+    problem = sd.Problem(sd.Gaussian.from_texture(grass[:300, :280]), sd.psf.gaussian(1.5), 0.02)
+    v, sampler = problem.observe(problem.prior.sample(rng=0), rng=1), kind()
+    law = pickle.loads(pickle.dumps(sampler)).law(problem, v)
+    silence = np.broadcast_to(0.0, (len(sampler.schedule) + 1, *v.shape))
+    close(sampler.run(problem, v, noise=silence), law.mean)
+    runs = [sampler.run(problem, v, rng=0), *sampler.snapshots(problem, v, [0], rng=1)]
+    assert sd.audit(problem, v, runs, reference=sampler).passed
+    assert sd.wasserstein(law, sampler.replace(cutoff=0).law(problem, v)) > 0.01
+    scan = sd.compare(problem, [sampler.replace(eta=x) for x in np.linspace(0, 1, 21)])
+    tuned = sd.tune(sampler, problem, "eta")
+    assert sd.compare(problem, tuned)[0].w2 < 1.001 * min(row.w2 for row in scan)
+
+
+def test_another_start_sees_the_true_blur():
+    case = fixed_case(psf=PSFS["cut along one axis"])
+    (row,) = sd.compare(case.problem, sd.DDRM(start=sd.exact_start), case.v, curves=True)
+    close(row.curve[-1], 0)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_last_level_of_pure_noise_is_the_limit(grass, dtype):
+    prior = sd.Gaussian.from_texture(grass[:16, :16].astype(dtype))
+    problem, v = sd.Problem(prior, np.ones((2, 2)) / 4, 0.05), grass[:16, :16].astype(dtype)
+    betas = sd.Schedule.linear().respace(30).betas[:-1]
+    pure, nearly = (sd.Schedule([*betas, last]) for last in (1, 1 - 1e-14))
+    assert (pure.abar[-1], pure.betas[-1], pure.respace(5).abar[-1]) == (0, 1, 0)
+    for kind in (sd.PiGDM, sd.CGDM, partial(sd.CGDM, solver=sd.DDIM(0)), sd.DiffPIR, sd.DDRM):
+        laws = [kind(schedule=x).law(problem, v) for x in (pure, nearly)]
+        assert sd.wasserstein(*laws) < 1e-5  # √α is 1e-7, and so is float32's round-off
+    sampler = sd.DPS(schedule=pure)
+    tuned = [sd.tune_weight(sampler, problem, per_step) for per_step in (False, True)]
+    tuned.append(sd.tune_schedule(sd.CGDM(schedule=pure), problem, 30))
+    errors = [row.w2 for row in sd.compare(problem, tuned)]
+    assert errors == sorted(errors, reverse=True)
 
 
 def test_a_start_from_the_observation_averages_right():

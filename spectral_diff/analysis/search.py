@@ -95,11 +95,11 @@ def best(
         raise ValueError("problems is empty. Pass at least one Problem.")
     checks.instance(safe, "safe", bool)
     exact = [leading(checks.instance(x, "problem", Problem)) for x in listed]
-    start.chain(listed[0], device)  # refuse a wrong device before the search
+    cuts = [start.chain(x, device).cut for x in listed]  # this also refuses a wrong device
     winner, least = start, Score(math.inf, 0.0)
     with progress("Tuning", _ROUNDS) as report:
         for done in range(_ROUNDS):
-            sketches = [(x, sketch(x, indices)) for x, indices in zip(listed, exact, strict=True)]
+            sketches = list(zip(listed, map(sketch, listed, exact, cuts), strict=True))
             judge = Judge(sketches, safe, partial(report, done))
             judge.score(start)  # a fault in its rule shows here
             found = find(judge)

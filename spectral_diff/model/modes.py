@@ -50,7 +50,8 @@ class Response(NamedTuple):
 class Modes(NamedTuple):
     """The problems x ~ N(μ, λ), v = h x + σ n, with g = |h|², each counted `weight` times.
 
-    `mu` may be shorter than the others: its missing entries are zero.
+    `mu` may be shorter than the others: its missing entries are zero. `frequencies` says where
+    they lie in the half spectrum.
     """
 
     lam: NDArray
@@ -59,6 +60,7 @@ class Modes(NamedTuple):
     mu: NDArray
     weight: NDArray
     sigma2: float
+    frequencies: slice | NDArray
 
     @property
     def evidence(self) -> NDArray:
@@ -108,10 +110,12 @@ class Modes(NamedTuple):
         """The modes at `index`."""
         mu = np.pad(self.mu, (0, len(self.lam) - len(self.mu)))
         lam, h, g, weight = (x[index] for x in (self.lam, self.h, self.g, self.weight))
-        return Modes(lam, h, g, mu[index], weight, self.sigma2)
+        frequencies = np.r_[self.frequencies][index]
+        return Modes(lam, h, g, mu[index], weight, self.sigma2, frequencies)
 
 
 def join(batches: Sequence[Modes]) -> Modes:
     """One batch from several that came from `take`."""
     lam, h, g, mu, weight = (np.concatenate([x[i] for x in batches]) for i in range(5))
-    return Modes(lam, h, g, mu, weight, batches[0].sigma2)
+    frequencies = np.concatenate([np.r_[x.frequencies] for x in batches])
+    return Modes(lam, h, g, mu, weight, batches[0].sigma2, frequencies)

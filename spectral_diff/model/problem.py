@@ -157,7 +157,7 @@ class Problem(Frozen):
             form.lam[part].astype(float, copy=False),
             form.mu[part].astype(complex, copy=False),
         )
-        return Modes(lam, h, power(h), mu, form.grid.weights(part[1]), self.sigma**2)
+        return Modes(lam, h, power(h), mu, form.grid.weights(part[1]), self.sigma**2, part[1])
 
     def analyse(self, v: ArrayIn, name: str = "v") -> NDArray:
         form = self.prior.fourier

@@ -61,10 +61,11 @@ def _front(lam: NDArray, g: NDArray, count: int) -> NDArray:
     return front[np.linspace(0, len(front) - 1, min(count, len(front))).astype(int)]
 
 
-def sketch(problem: Problem, exact: NDArray) -> Modes:
+def sketch(problem: Problem, exact: NDArray, marked: NDArray | None = None) -> Modes:
     """The modes at the flat indices `exact`, and the rest as weighted bins of (log λ, log g).
 
-    It serves errors averaged over observations, which see only |μ|², g and Re h.
+    It serves errors averaged over observations, which see only |μ|², g and Re h. Frequencies that
+    are `marked` (F,) share no bin with the others.
     """
     form, unit = problem.prior.fourier, problem.data_range**2
     top = max(magnitude(form.lam), unit)
@@ -78,6 +79,7 @@ def sketch(problem: Problem, exact: NDArray) -> Modes:
         kept = modes.take(here := here[(here >= 0) & (here < len(modes.lam))])
         modes.weight[here] = 0
         keys = _bin(modes.lam, lam_floor) + rows * _bin(modes.g, g_floor)
+        keys = 2 * keys + (0 if marked is None else marked[part[1]])
         first, mu2 = keys.min(), power(modes.mu)
         sums = np.zeros((keys.max() + 1 - first, 5))
         _add(sums, keys - first, modes.weight, modes.lam, modes.g, modes.h, mu2)
@@ -85,10 +87,15 @@ def sketch(problem: Problem, exact: NDArray) -> Modes:
 
     kept, keys, sums = zip(*each(work, form.grid.parts(2 * BLOCK)), strict=True)
     total = np.array([np.bincount(np.concatenate(keys), x, 1) for x in np.concatenate(sums).T])
+    in_marked = np.flatnonzero(total[0]) % 2 == 1
     total = total[:, total[0] > 0]
+    frequencies = np.zeros(len(in_marked), int)  # a bin goes by the first frequency of its kind
+    if marked is not None:
+        frequencies = np.where(in_marked, marked.argmax(), marked.argmin())
     lam, g, real, mu2 = total[1:] / total[0]
     h = real + 1j * np.sqrt(np.maximum(g - real**2, 0))
-    return join([*kept, Modes(lam, h, g, np.sqrt(mu2) + 0j, total[0], problem.sigma**2)])
+    bins = Modes(lam, h, g, np.sqrt(mu2) + 0j, total[0], problem.sigma**2, frequencies)
+    return join([*kept, bins])
 
 
 @kernel

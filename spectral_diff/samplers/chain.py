@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from spectral_diff.engine import loops
 from spectral_diff.engine.arrays import magnitude
 from spectral_diff.engine.pool import BLOCK, blocks
-from spectral_diff.engine.rules import Program
+from spectral_diff.engine.rules import Function, Program
 from spectral_diff.model.grid import Part
 from spectral_diff.model.modes import Modes, Response
 from spectral_diff.model.problem import Problem
@@ -23,6 +23,13 @@ ABAR, ABAR_PREV = 0, 1  # the first two columns of every table
 _GROWTH, _TOP, _LEAST_A = 3, 4, 5  # the rows of a watched jump, from `loops.watch`
 _ROUND_OFF = 1e-7  # the error of one step on float32 images
 _WORK = 1 << 23  # modes × steps in one task: some milliseconds
+_seeing_cut: set[Function] = set()
+
+
+def sees_cut(rule: Function) -> Function:
+    """Mark a built-in rule that takes a negative g to mean a frequency that its sampler cuts."""
+    _seeing_cut.add(rule)
+    return rule
 
 
 class DivergenceError(ArithmeticError):
@@ -39,6 +46,7 @@ class Chain:
     data_range: float
     guided: bool  # whether it is an unguided step, less a pull that vanishes with λ
     noisy: bool  # whether its steps are known to add noise that dwarfs round-off
+    cut: NDArray | None  # the frequencies (F,) at which rules under `sees_cut` get −g
     device: str = "cpu"
 
     def __post_init__(self) -> None:
@@ -71,9 +79,14 @@ class Chain:
         weight = form.grid.weights(part[1]).sum(keepdims=True)
         return problem.modes((part[0], slice(first, first + 1)))._replace(weight=weight)
 
-    def arguments(self, modes: Modes) -> tuple[NDArray, NDArray, float]:
-        """(λ, g, σ²) in the chain's units."""
-        return modes.lam / self.data_range**2, modes.g, modes.sigma2 / self.data_range**2
+    def arguments(
+        self, modes: Modes, program: Program | None = None
+    ) -> tuple[NDArray, NDArray, float]:
+        """(λ, g, σ²) in the chain's units, for the step rule or another."""
+        g = modes.g
+        if self.cut is not None and (program or self.step).rule.function in _seeing_cut:
+            g = np.where(self.cut[modes.frequencies], -g, g)
+        return modes.lam / self.data_range**2, g, modes.sigma2 / self.data_range**2
 
     def start(self, modes: Modes) -> Response:
         """The law of y_T."""
@@ -81,7 +94,7 @@ class Chain:
         if self.start_rule is None:
             return Response.zero(modes)._replace(variance=np.full(size, self.data_range**2))
         out = np.empty((4, size))
-        arguments = *self.arguments(modes), self.table[:1]
+        arguments = *self.arguments(modes, self.start_rule), self.table[:1]
         self.start_rule.run(loops.evaluate, *arguments, out)
         self.start_rule.trace(*arguments, out.sum(axis=0))
         mean, direct, adjoint, noise = out

@@ -8,11 +8,13 @@ from numpy.typing import NDArray
 
 from spectral_diff.engine.arrays import power
 from spectral_diff.engine.pool import each
+from spectral_diff.model import checks
 from spectral_diff.model.checks import ArrayIn
 from spectral_diff.model.grid import Part
 from spectral_diff.model.problem import Problem
 from spectral_diff.samplers.affine import Affine, no_law
-from spectral_diff.samplers.chain import Chain
+from spectral_diff.samplers.chain import Chain, sees_cut
+from spectral_diff.samplers.cutoff import cut_frequencies
 from spectral_diff.samplers.guided import covariance_rule, guided_step
 from spectral_diff.samplers.sampler import Sampler
 from spectral_diff.samplers.schedule import Schedule
@@ -31,7 +33,7 @@ def diffpir(lam: float, g: float, sigma2: float, t: Any) -> Step:
     kept = math.sqrt(t.u_prev * (1 - t.zeta) / t.u)
     b = (math.sqrt(t.abar_prev) - kept * math.sqrt(t.abar)) / (g + rho)
     jacobian = math.sqrt(t.abar) * lam / (t.abar * lam + t.u)
-    return kept + b * rho * jacobian, b, math.sqrt(t.u_prev * t.zeta)
+    return kept + b * rho * jacobian, b if g > 0 else 0.0, math.sqrt(t.u_prev * t.zeta)
 
 
 def diffpir_start(lam: float, g: float, sigma2: float, t: Any) -> Start:
@@ -62,23 +64,32 @@ class DiffPIR(Affine):
         super().__init__(diffpir, params=params, **_or(defaults, options))
 
 
+@sees_cut
 def ddrm(lam: float, g: float, sigma2: float, t: Any) -> Step:
-    lam_t, root = t.abar * lam + t.u, math.sqrt(t.abar_prev)
-    jacobian = math.sqrt(t.abar) * lam / lam_t
-    reused, fresh = math.sqrt((1 - t.eta**2) * t.u_prev), t.eta * math.sqrt(t.u_prev)
-    if g == 0:
-        return root * jacobian + reused * math.sqrt(t.u) / lam_t, 0.0, fresh
+    root = math.sqrt(t.abar_prev)
+    jacobian = math.sqrt(t.abar) * lam / (t.abar * lam + t.u)
     if t.u_prev * g < t.abar_prev * sigma2:  # the observation is noisier than the next level
-        pull = reused * math.sqrt(g / sigma2)
-        return (root - pull) * jacobian, pull / g, fresh
+        pull = math.sqrt((1 - t.eta**2) * t.u_prev * abs(g) / sigma2)
+        a = (root - pull) * jacobian if g > 0 else root * jacobian
+        return a, pull / abs(g) if g else 0.0, t.eta * math.sqrt(t.u_prev)
     noise = math.sqrt(max(t.u_prev - t.abar_prev * t.eta_b**2 * sigma2 / g, 0.0))
     return root * (1 - t.eta_b) * jacobian, root * t.eta_b / g, noise
 
 
+@sees_cut
 def ddrm_start(lam: float, g: float, sigma2: float, t: Any) -> Start:
     if t.u * g > t.abar * sigma2:
         return 0.0, 0.0, math.sqrt(t.abar) / g, math.sqrt(max(t.u - t.abar * sigma2 / g, 0.0))
     return 0.0, 0.0, 0.0, math.sqrt(t.u)
+
+
+@sees_cut
+def ddnm(lam: float, g: float, sigma2: float, t: Any) -> Step:
+    a, b, c = ddrm(lam, abs(g), sigma2, t)
+    if g > 0:
+        return a, b, c
+    # The cut stops the correction of x̂₀, but the noise still follows the uncut singular value.
+    return math.sqrt(t.abar_prev * t.abar) * lam / (t.abar * lam + t.u), 0.0, c
 
 
 class DDRM(Affine):
@@ -89,19 +100,42 @@ class DDRM(Affine):
     Args:
         eta: The share of fresh noise, where it does not follow v/h.
         eta_b: How far it moves to v/h, where it does.
+        cutoff: It takes h to be zero where the blur along any axis passes less than this share.
+            If the blur is not a product of one per axis, that is asked of |h| itself.
         options: `schedule`, `start` and `name`.
     """
 
+    cutoff: float
     limits: ClassVar = {"eta": (0, 1), "eta_b": (0, 1)}
+    _options = (*Affine._options, "cutoff")
+    _step = staticmethod(ddrm)
 
-    def __init__(self, eta: ArrayIn = 0.85, eta_b: ArrayIn = 1.0, **options: Any) -> None:
+    def __init__(
+        self, eta: ArrayIn = 0.85, eta_b: ArrayIn = 1.0, *, cutoff: float = 0.03, **options: Any
+    ) -> None:
         schedule = _TRAINED.respace(20, "leading")
         defaults = {"schedule": schedule, "start": ddrm_start, "name": "DDRM"}
-        super().__init__(ddrm, params={"eta": eta, "eta_b": eta_b}, **_or(defaults, options))
+        params = {"eta": eta, "eta_b": eta_b}
+        super().__init__(self._step, params=params, **_or(defaults, options))
+        self._change({"cutoff": cutoff})
+
+    def _checked_option(self, key: str, value: Any) -> Any:
+        if key == "cutoff":
+            return checks.number(value, key, 0, 1)
+        return super()._checked_option(key, value)
+
+    def _cut(self, problem: Problem) -> NDArray | None:
+        return cut_frequencies(problem, self.cutoff) if self.cutoff else None
 
 
 class DDNM(DDRM):
-    """DDNM+ (wyhuai/DDNM): DDRM's step with `eta_b` = 1, for 100 steps from white noise."""
+    """DDNM+ (wyhuai/DDNM), for 100 steps from white noise.
+
+    Its step is DDRM's with `eta_b` = 1, except that it ignores v at the frequencies that it cuts.
+    The keywords are those of `DDRM`.
+    """
+
+    _step = staticmethod(ddnm)
 
     def __init__(self, eta: ArrayIn = 0.85, **options: Any) -> None:
         defaults = {"schedule": _TRAINED.respace(100, "leading"), "start": None, "name": "DDNM+"}

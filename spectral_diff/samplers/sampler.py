@@ -80,8 +80,7 @@ class Sampler(Frozen):
                 results = ("mean", "direct", "adjoint", "noise")
                 self._set(_start=None if value is None else Rule(value, "start", results))
             else:
-                kind = {"name": str, "schedule": Schedule, "solver": Solver}[key]
-                self._set(**{key: checks.instance(value, key, kind)})
+                self._set(**{key: self._checked_option(key, value)})
         steps = len(self.schedule)
         for key, value in params.items():
             if np.shape(value) not in ((), (steps,)):
@@ -95,6 +94,10 @@ class Sampler(Frozen):
             table[::-1, i] = column
         self._set(_params=params, _fields=tuple(columns), _table=table)
 
+    def _checked_option(self, key: str, value: Any) -> Any:
+        kinds = {"name": str, "schedule": Schedule, "solver": Solver}
+        return checks.instance(value, key, kinds[key])
+
     def _checked(self, key: str, name: str, value: ArrayIn) -> Any:
         values = checks.array(value, name).astype(float)
         for end in (values.min(), values.max()):
@@ -107,6 +110,10 @@ class Sampler(Frozen):
     def _noisy(self) -> bool:
         """Whether its steps are known to add noise that dwarfs round-off."""
         return False
+
+    def _cut(self, problem: Problem) -> NDArray | None:
+        """The frequencies (F,) at which it takes the blur to be zero, if any."""
+        return None
 
     @property
     def params(self) -> dict[str, Any]:
@@ -123,7 +130,8 @@ class Sampler(Frozen):
         data_range = checks.instance(problem, "problem", Problem).data_range
         step = self._rule.program(self._fields, *self._lifts, *lifts)
         start = None if self._start is None else self._start.program(self._fields)
-        return Chain(step, start, self._table, data_range, self._guided, self._noisy(), device)
+        traits = self._guided, self._noisy(), self._cut(problem)
+        return Chain(step, start, self._table, data_range, *traits, device)
 
     def run(
         self, problem: Problem, v: ArrayIn, *, rng: Seed = None, noise: ArrayIn | None = None

@@ -11,13 +11,15 @@ from spectral_diff.model.checks import ArrayIn
 from spectral_diff.model.frozen import Frozen
 
 MOST_STEPS = 10_000_000
+_NO_SIGNAL = 1e-60  # the α that stands for zero: every step has a limit there, which this attains
 
 
 class Schedule(Frozen):
     """The noise levels of a chain. Every array has t = 1, the least noisy, first.
 
     Args:
-        betas: β₁ … β_T, each strictly between 0 and 1.
+        betas: β₁ … β_T, each strictly between 0 and 1. The last may be 1, which makes ᾱ_T zero, as
+            diffusers' `rescale_betas_zero_snr` does.
     """
 
     _log_alpha: NDArray  # sums and expm1 of it keep their digits where 1 − ᾱ would not
@@ -25,12 +27,13 @@ class Schedule(Frozen):
 
     def __init__(self, betas: ArrayIn) -> None:
         values = _sequence(betas, "betas")
-        if values.min() <= 0 or values.max() >= 1:
+        if values.min() <= 0 or values[:-1].max(initial=0) >= 1 or values[-1] > 1:
             raise ValueError(
-                f"betas must lie strictly between 0 and 1, got {values.min():g} to "
-                f"{values.max():g}. Clip them, for example to [1e-8, 0.999]."
+                "betas must lie strictly between 0 and 1, except that the last may be 1; got "
+                f"{values.min():g} to {values.max():g}. Clip them, for example to [1e-8, 0.999]."
             )
-        self._keep(np.log1p(-values), 0.0)
+        log_alpha = np.full(len(values), math.log(_NO_SIGNAL))
+        self._keep(np.log1p(-values, out=log_alpha, where=values < 1), 0.0)
 
     def _keep(self, log_alpha: NDArray, log_final: float) -> "Schedule":
         if log_alpha.min() < -500:
@@ -72,13 +75,13 @@ class Schedule(Frozen):
     def respace(
         self, n: int, spacing: Literal["linspace", "leading", "trailing"] = "linspace"
     ) -> "Schedule":
-        """Keep `n` of the levels: evenly from first to last, or by diffusers' other rules."""
+        """Keep the `n` levels that diffusers' `timestep_spacing` keeps, ties rounded alike."""
         total = len(self)
         j = np.arange(n := checks.count(n, "The number of steps, n,", 1, total))
         choices = {
-            "linspace": np.round(j * (total - 1) / (n - 1)) if n > 1 else [total - 1],
+            "linspace": np.linspace(0, total - 1, n).round() if n > 1 else [total - 1],
             "leading": j * (total // n),
-            "trailing": np.round(total - j[::-1] * total / n) - 1,
+            "trailing": np.arange(total, 0, -total / n)[:n][::-1].round() - 1,
         }
         if spacing not in choices:
             raise ValueError(f"spacing must be one of {', '.join(choices)}; got {spacing!r}.")
@@ -99,7 +102,8 @@ class Schedule(Frozen):
     @property
     def abar(self) -> NDArray:
         """ᾱ₁ … ᾱ_T, which other libraries call `alphas_cumprod`."""
-        return np.exp(self._log_abar[1:])
+        abar = np.exp(self._log_abar[1:])
+        return np.where(abar < 2 * _NO_SIGNAL, 0.0, abar)
 
     @property
     def sigmas(self) -> NDArray:
