@@ -4,7 +4,7 @@ from deepinv.sampling import PiGDMDataFidelity
 
 import spectral_diff as sd
 from bench import peers
-from bench.common import deblurring, table
+from bench.common import deblurring, estimate, table
 
 
 def measure():
@@ -23,7 +23,6 @@ def measure():
     rows = []
     for name, samples, reference in audits:
         found = sd.audit(problem, v, samples, reference=reference)
-        estimate = "{:.3g} ({:.3g} to {:.3g})".format(found.w2, *found.w2_interval)
         against = "the posterior" if reference is None else f"`sd.{reference.name}`"
-        rows.append([name, against, found.verdict, estimate, found.summary])
+        rows.append([name, against, found.verdict, estimate(found), found.summary])
     yield "clients", table(["Sampler", "Against", "Verdict", "W₂", "Summary"], rows)

@@ -37,6 +37,12 @@ def versus(job, peer, ours, theirs):
     return [job, peer, duration(ours), duration(theirs), f"{figure(theirs / ours)}×"]
 
 
+def estimate(audit, scale=1.0):
+    """An audit's W₂, with its interval."""
+    w2, low, high = (figure(scale * x) for x in (audit.w2, *audit.w2_interval))
+    return f"{'≥ ' * audit.lower_bound}{w2} ({low} to {high})"
+
+
 def table(headings, rows):
     def line(cells):
         return (

@@ -25,7 +25,7 @@ def one_case(image, psf, sigma, units):
         sd.Gaussian.from_texture(image, -1 if image.ndim == 3 else None), psf, sigma
     )
     problem = sd.convert(problem, image, source=(0, 1), target=units, data_range=1)[0]
-    tuned = sd.tune_weight(sd.DPS(), problem)
+    tuned = sd.tune_weight(sd.DPS(), problem, safe=False)
     return sd.compare(problem, [tuned, sd.PiGDM(), sd.CGDM(), sd.DPS(1)]), sd.stability(
         tuned, problem
     )

@@ -1,11 +1,23 @@
+import re
 import tracemalloc
 
 import numpy as np
 import pytest
-from cases import close, fixed_case
+from cases import cases, close, explicit, fixed_case
+from hypothesis import given, settings
 from scipy import stats
 
 import spectral_diff as sd
+from spectral_diff import dense
+from spectral_diff.analysis.moments import Moments
+
+
+CORRELATED = np.array([[1, 0.9, 0.8], [0.9, 1, 0.9], [0.8, 0.9, 1]])
+
+
+def tinted(shape, colours):
+    spectrum = sd.Gaussian.matern(shape, 3, std=0.15).spectrum
+    return sd.Gaussian(spectrum[..., None, None] * colours, 0.5, channel_axis=0)
 
 
 def setting(kind, grass):
@@ -13,6 +25,8 @@ def setting(kind, grass):
         prior = sd.Gaussian.from_texture(grass[:24, :21])
     elif kind == "colour":
         prior = sd.Gaussian.from_texture(np.dstack([grass[i : i + 12, :16] for i in range(3)]), -1)
+    elif kind == "rgb":
+        prior = tinted((12, 13), CORRELATED)
     else:  # most of its spectrum is below float32's round-off
         prior = sd.Gaussian.matern((32, 32), 20, 4, std=0.2, mean=0.5)
     problem = sd.Problem(prior, sd.psf.motion(4, 30), 0.05)
@@ -26,6 +40,7 @@ def setting(kind, grass):
         ("grey", 2, True),
         ("colour", 1, True),
         ("colour", 7, False),
+        ("rgb", 4, True),
         ("smooth", 30, True),
     ],
 )
@@ -76,6 +91,142 @@ def test_the_summary_names_the_band(problem, v):
     damped = sd.Gaussian(posterior.spectrum * np.where(high, 0.6, 1), posterior.mean)
     result = sd.audit(problem, v, damped.sample(16, rng=0))
     assert result.summary == "variance 0.6 of the truth above 0.25 cycles per pixel"
+
+
+ROWS, COLUMNS = np.indices((64, 64))
+FY, FX = np.meshgrid(*[np.fft.fftfreq(64)] * 2, indexing="ij")
+SIGNS = np.sign(np.fft.fft2(np.random.default_rng(0).normal(size=(64, 64))).real)
+ONE_WAVE = (np.abs(FY) == 8 / 64) & (FX == 2 * FY)
+
+
+def filtered(gain):
+    return lambda x: np.fft.ifft2(np.fft.fft2(x) * gain).real
+
+
+def scaled(variances):
+    return lambda x: x * np.sqrt(variances)
+
+
+def of_fixed_amplitude(x):
+    waves = np.fft.fft2(x)
+    return np.fft.ifft2(waves / np.abs(waves) * np.sqrt(np.mean(np.abs(waves) ** 2, 0))).real
+
+
+def per_channel(*variances):
+    return scaled(np.reshape(variances, (3, 1, 1)))
+
+
+# Each keeps the total variance of every band, or nearly: the prior's colours, a change to the
+# samples' deviations, what the summary must say, and whether W₂'s estimate is then a lower bound.
+FAULTS = {
+    "channel": (np.eye(3), per_channel(1.9, 1, 0.1), "0.1 of the truth in channel 2", False),
+    "slight channel": (np.eye(3), per_channel(1.05, 1, 0.95), "in channel [02]", False),
+    "correlated channel": (CORRELATED, per_channel(1.9, 1, 0.1), "in channel 2", True),
+    "shared noise": (np.eye(3), lambda x: x[:, [0, 0, 2]], "channel 0 minus channel 1", True),
+    "shifted shared noise": (
+        np.eye(3), lambda x: np.stack([x[:, 0], np.roll(x[:, 0], 9, -1), x[:, 2]], 1),
+        "colours that move together", True,
+    ),
+    "orientation": (
+        None, filtered(np.sqrt(1 + np.sign(np.abs(FX) - np.abs(FY)))), r"along \(1, 0\)", False,
+    ),
+    "lost wave": (None, filtered(~ONE_WAVE), r"variance 0 .* frequency \(0.125, 0.25\)", False),
+    "loud wave": (None, filtered(1 + ONE_WAVE), r"frequency \(0.125, 0.25\)", False),
+    "scattered": (None, filtered(np.sqrt(1 + 0.08 * SIGNS)), "at some frequencies", False),
+    "drift": (None, scaled(1 + 0.1 * np.sin(np.pi * COLUMNS / 32)), "every 64 pixels", True),
+    "checkerboard": (None, scaled(1 + 0.1 * (-1) ** (ROWS + COLUMNS)), "every 1.41 pixels", True),
+    "border": (None, scaled(np.where(COLUMNS == 63, 0.5, 1)), r"\[0:64, 63:64\]", True),
+    "patch": (None, scaled(1 + (ROWS // 4 == 8) * (COLUMNS // 4 == 5)), r"\[32:36, 20:24\]", True),
+    "pixels": (None, scaled(1 + 0.15 * SIGNS), "from pixel to pixel", True),
+    "biased patch": (
+        None, lambda x: x + 0.7 * x.std() * (ROWS // 4 == 8) * (COLUMNS // 4 == 5),
+        r"mean .* \[32:36, 20:24\]", False,
+    ),
+    "real waves": (None, lambda x: np.fft.ifft2(2**0.5 * np.fft.fft2(x).real).real, "phases", True),
+    "fixed amplitude": (None, of_fixed_amplitude, "not Gaussian", True),
+    "repeat": (None, lambda x: x[[0, 0, *range(2, 64)]], "samples that repeat", True),
+    "two strengths": (None, scaled(np.repeat([[[0.7]], [[1.3]]], 32, 0)), "together|unequal", True),
+}  # fmt: skip
+
+
+@pytest.mark.parametrize("fault", FAULTS)
+def test_errors_that_cancel_in_a_band_are_found_and_named(fault):
+    colours, change, message, lower_bound = FAULTS[fault]
+    grey = sd.Gaussian.matern((64, 64), 3, std=0.15, mean=0.5)
+    prior = grey if colours is None else tinted((64, 64), colours)
+    problem = sd.Problem(prior, sd.psf.gaussian(1.5), 0.04)
+    v = problem.observe(prior.sample(rng=0), rng=1)
+    posterior = problem.posterior(v)
+    samples = posterior.mean + change(posterior.sample(64, rng=2) - posterior.mean)
+    result = sd.audit(problem, v, samples)
+    assert result.verdict == "fail"
+    assert re.search(message, result.summary), result.summary
+    assert result.lower_bound == lower_bound
+    if lower_bound:  # each of these is far nearer the truth than an unrelated draw is
+        tolerance = np.linalg.norm(posterior.std)
+        assert not sd.audit(problem, v, samples, tolerance=tolerance).passed
+        assert sd.audit(problem, v, samples, tolerance=2 * tolerance).passed
+
+
+def test_a_tolerance_does_not_pass_on_a_lower_bound(grass):
+    problem = sd.Problem(sd.Gaussian.from_texture(grass[:32, :32]), sd.psf.gaussian(1.5), 0.04)
+    v = problem.observe(problem.prior.sample(rng=0), rng=1)
+    posterior = problem.posterior(v)
+    gain = np.tile(2**0.5 * np.sin(np.pi * np.arange(32) / 32), (32, 1))
+    truth = explicit(posterior)
+    uneven = dense.Gaussian(truth.mean, np.outer(gain, gain) * truth.covariance)
+    exact = dense.wasserstein(uneven, truth)
+    samples = posterior.mean + gain * (posterior.sample(1024, rng=0) - posterior.mean)
+    results = [sd.audit(problem, v, samples, tolerance=x) for x in (0.3, 0.99 * exact)]
+    assert [x.verdict for x in results] == ["fail", "inconclusive"]
+    assert results[1].samples_needed is None
+    assert results[1].w2_interval[0] < exact < results[1].w2_interval[1]
+    assert results[1].w2 == pytest.approx(exact, rel=0.02)
+
+
+@settings(max_examples=40)
+@given(cases())
+def test_any_layout_passes_and_its_moments_match_dense(case):
+    posterior = case.problem.posterior(case.v)
+    samples = posterior.sample(6, rng=case.rng)
+    assert sd.audit(case.problem, case.v, samples).p_value > 1e-4
+    moments, grid = Moments(samples, posterior.fourier), posterior.fourier.grid
+    flat = samples.reshape(6, -1)
+    gap = (flat.mean(0) - case.posterior().mean).reshape(case.shape)
+    shifts, variances = zip(*map(moments.in_pixels, range(grid.channels)), strict=True)
+    close(shifts, grid.channels_first(gap**2))
+    close(variances, grid.channels_first(samples.var(0, ddof=1)))
+    # tr(Σ S Σ S) of the samples' covariance S, averaged over shifts, sees every cross term.
+    whole = slice(0, grid.size)
+    lam = posterior.fourier.lam[moments.active]
+    found = np.einsum("ijf,if,jf->f", np.abs(moments.matrices(whole)[1]) ** 2, lam, lam)
+    index = grid.channels_first(np.arange(case.v.size).reshape(case.shape))
+    axes = tuple(range(1, index.ndim))
+    moves = [grid.as_given(np.roll(index, at, axes)).ravel() for at in np.ndindex(grid.spatial)]
+    stationary = np.mean([np.atleast_2d(np.cov(flat[:, move].T)) for move in moves], axis=0)
+    product = case.posterior().covariance @ stationary
+    assert found @ grid.weights(whole) == pytest.approx(np.trace(product @ product), rel=1e-6)
+
+
+@pytest.mark.parametrize("count", [2, 4])
+def test_the_interval_holds_when_one_frequency_has_most_of_the_error(grass, count):
+    problem, v = setting("grey", grass)
+    law = sd.DPS(0.9995 * sd.stability(sd.DPS(), problem).cliff_weight).law(problem, v)
+    exact = sd.wasserstein(law, problem.posterior(v))
+    results = [sd.audit(problem, v, law.sample(count, rng=seed)) for seed in range(400)]
+    misses = sum(not low <= exact <= high for low, high in (x.w2_interval for x in results))
+    assert stats.binomtest(misses, 400, 0.01, "greater").pvalue > 1e-3
+
+
+@pytest.mark.parametrize("kind", ["grey", "rgb"])
+def test_the_observation_may_be_a_batch_of_one(grass, kind):
+    problem, v = setting(kind, grass)
+    samples = problem.posterior(v).sample(4, rng=0)
+    batch = v.reshape(1, -1, *v.shape[-2:])
+    assert sd.audit(problem, batch, samples) == sd.audit(problem, v, samples)
+    close(sd.CGDM().law(problem, batch).mean, sd.CGDM().law(problem, v).mean)
+    with pytest.raises(ValueError, match="Pass one image"):
+        sd.audit(problem, np.concatenate([batch, batch]), samples)
 
 
 def test_a_sampler_is_judged_by_its_law_or_by_a_tolerance(problem, v):

@@ -6,26 +6,33 @@ from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
+from numpy.typing import NDArray
 
-from spectral_diff.analysis.bands import Band, band_sums, combined, scored, sentence
-from spectral_diff.analysis.estimate import Estimate, mode_sums
+from spectral_diff.analysis import bands as banded
+from spectral_diff.analysis.bands import Band
+from spectral_diff.analysis.estimate import Estimate
+from spectral_diff.analysis.evidence.colours import by_colour
+from spectral_diff.analysis.evidence.finding import Finding
+from spectral_diff.analysis.evidence.frequencies import by_frequency, by_orientation
+from spectral_diff.analysis.evidence.normality import by_normality
+from spectral_diff.analysis.evidence.places import by_place
 from spectral_diff.analysis.moments import Moments
 from spectral_diff.analysis.table import Table
-from spectral_diff.engine.arrays import magnitude
 from spectral_diff.engine.console import printable
 from spectral_diff.engine.pool import summed
 from spectral_diff.model import checks
 from spectral_diff.model.checks import ArrayIn
-from spectral_diff.model.fourier import Fourier
 from spectral_diff.model.grid import Part
 from spectral_diff.model.problem import Problem
 from spectral_diff.samplers.affine import Affine, require_affine
 
-LEVEL = 0.01
-ASSUMPTION = (
-    "The W2 estimate assumes Gaussian samples with independent frequencies. "
-    "For other samplers it estimates a lower bound."
+LEVEL = 0.01  # half goes to the bands, and half to all the other tests
+ASSUMPTION = "The estimate of W2 assumes Gaussian samples with independent frequencies."
+BROKEN_ASSUMPTION = (
+    "These samples are not Gaussian with independent frequencies, so the estimate of W2 is a "
+    "lower bound. The interval ends at the distance between unrelated draws."
 )
+Verdict = Literal["pass", "fail", "inconclusive"]
 
 
 @dataclass(frozen=True, repr=False)
@@ -34,18 +41,20 @@ class Audit:
 
     Attributes:
         verdict: "pass", "fail", or, with a tolerance, "inconclusive".
-        p_value: The chance that exact samples would look at least this wrong.
+        p_value: At least the chance that exact samples would look this wrong.
         summary: One sentence on what is wrong.
+        findings: What each test beyond the bands found; `summary` has those that matter most.
         w2: The estimate of W₂ to the reference; NaN for one sample.
         w2_interval: Its 99% interval.
-        assumption: What the estimate assumes.
+        lower_bound: Whether the samples break the estimate's assumption, so that W₂ may be larger.
+        assumption: That assumption, in words.
         off_support: The root mean square norm of a sample's part where the reference has no spread.
         bands: A table of `Band`s.
         count: The number of samples.
-        samples_needed: About how many would settle an inconclusive verdict.
+        samples_needed: About how many would settle an inconclusive verdict, if more can.
     """
 
-    verdict: Literal["pass", "fail", "inconclusive"]
+    verdict: Verdict
     p_value: float
     summary: str
     w2: float
@@ -55,6 +64,8 @@ class Audit:
     count: int
     samples_needed: int | None = None
     assumption: str = ASSUMPTION
+    lower_bound: bool = False
+    findings: tuple[str, ...] = ()
 
     @property
     def passed(self) -> bool:
@@ -66,9 +77,10 @@ class Audit:
 
     def __repr__(self) -> str:
         low, high = self.w2_interval
+        sign = "≥" if self.lower_bound else "≈"
         return printable(
             f"{self.verdict}: {self.summary}\n{self.count} sample(s), p = {self.p_value:.3g}, "
-            f"W₂ ≈ {self.w2:.4g} (99%: {low:.4g} to {high:.4g})\n{self.bands}"
+            f"W₂ {sign} {self.w2:.4g} (99%: {low:.4g} to {high:.4g})\n{self.bands}"
         )
 
 
@@ -98,30 +110,9 @@ def audit(
         exact = problem.conditioned(form.analyse(v))
     else:
         exact = require_affine(reference).law(problem, v).fourier
-    moments = Moments.of(samples, exact)
-    total, allowance = _totals(exact, moments)
-    outside = float(total["outside"])
+    moments = Moments(samples, exact)
     with np.errstate(all="ignore"):
-        bands, scores = scored(total["bands"], moments.count, form.grid)
-        estimate = Estimate.of(moments.count, total["real"], total["complex"])
-
-    leaked = math.sqrt(outside) if not outside <= allowance else 0.0
-    p_value = 0.0 if leaked else combined(scores)
-    summary = sentence(bands, scores, leaked) if p_value < LEVEL else "no error was detected"
-    verdict: Literal["pass", "fail", "inconclusive"] = "pass" if p_value >= LEVEL else "fail"
-    needed, (low, high) = None, estimate.interval
-    if tolerance is not None:
-        verdict = "pass" if high <= tolerance else "fail" if low > tolerance else "inconclusive"
-        lead = f"W2 is {'within' if verdict == 'pass' else 'above'} the tolerance of {tolerance:g}"
-        if verdict == "inconclusive":
-            lead = f"about {(needed := estimate.needed(tolerance))} samples are needed"
-        summary = f"{lead}; {summary}"
-    columns = {"from": "low", "to": "high", "frequencies": "size", "bias": "bias"}
-    table = Table(tuple(bands), {}, columns | {"variance ratio": "variance_ratio"}, (ASSUMPTION,))
-    return Audit(
-        verdict, p_value, summary, estimate.w2, (low, high), math.sqrt(outside), table,
-        moments.count, needed,
-    )  # fmt: skip
+        return _judged(moments, tolerance)
 
 
 def assert_samples(
@@ -140,42 +131,99 @@ def assert_samples(
     return result
 
 
-def _totals(law: Fourier, moments: Moments) -> tuple[dict, float]:
-    """The sums over all modes, and the energy that exact samples may have outside the bands."""
-    grid, energy = law.grid, law.energy()
-    radius, real, eps = grid.radius(), grid.real_indices(), _round_off(law, energy, moments.single)
-    floor = _floor(law, energy, eps)
+def _judged(moments: Moments, tolerance: float | None) -> Audit:
+    numbers = banded.band_numbers(moments.law.grid)
+    sums, outside, leaked = _band_sums(moments, numbers)
+    bands, scores = banded.scored(sums, moments.count, moments.law.grid)
+    places = by_place(moments)
+    in_colour, coupling = by_colour(moments, numbers)
+    coupling += places.coupling
+    tests = [*in_colour, *by_orientation(moments, numbers), *by_frequency(moments)]
+    tests += [*places.findings, *by_normality(moments)]
+    findings = [x for x in tests if x.p_value * len(tests) < LEVEL / 2]
+
+    in_bands = banded.combined(scores)
+    p_value = min(in_bands + min(in_bands, LEVEL / 2), 1.0)
+    clauses = banded.clauses(bands, scores) if p_value < LEVEL else []
+    clauses += _beyond(findings, banded.explained(sums, moments.count) if clauses else None)
+    p_value = float(min([p_value, *(2 * len(tests) * x.p_value for x in findings)]))
+    if leaked:
+        p_value = 0.0
+        clauses.append(f"a part of norm {outside:.2g} off the prior's support")
+    summary = ", and ".join(clauses) or "the samples' mean is nearer the truth than chance allows"
+    summary = summary if p_value < LEVEL else "no error was detected"
+
+    estimate = Estimate.of(moments)
+    lower_bound = any(x.structural for x in findings)
+    square, low, high = estimate.square, estimate.low, estimate.high(coupling)
+    if lower_bound:
+        square = max(square, places.square)
+        low = max(low, places.low)
+        high = estimate.ceiling
+
+    verdict: Verdict = "pass" if p_value >= LEVEL else "fail"
+    needed = None
+    if tolerance is not None:
+        verdict = "pass" if high <= tolerance else "fail" if low > tolerance else "inconclusive"
+        if verdict != "inconclusive":
+            side = "within" if verdict == "pass" else "above"
+            summary = f"W2 is {side} the tolerance of {tolerance:g}; {summary}"
+        elif lower_bound:
+            summary = f"only a lower bound on W2 is known; {summary}"
+        else:
+            needed = estimate.needed(tolerance, coupling)
+            summary = f"about {needed} samples are needed; {summary}"
+
+    assumption = BROKEN_ASSUMPTION if lower_bound else ASSUMPTION
+    columns = {"from": "low", "to": "high", "frequencies": "size", "bias": "bias"}
+    columns["variance ratio"] = "variance_ratio"
+    return Audit(
+        verdict=verdict,
+        p_value=p_value,
+        summary=summary,
+        w2=math.sqrt(max(square, 0.0)),
+        w2_interval=(low, high),
+        off_support=outside,
+        bands=Table(tuple(bands), {}, columns, (assumption,)),
+        count=moments.count,
+        samples_needed=needed,
+        assumption=assumption,
+        lower_bound=lower_bound,
+        findings=tuple(x.text for x in findings),
+    )
+
+
+def _beyond(findings: list[Finding], explained: float | None) -> list[str]:
+    """The findings that add to the bands' account, whose deviance is `explained` if they failed.
+
+    Those are the first structural one, and the other that explains most, if it explains more.
+    """
+    structural = [x for x in findings if x.structural][:1]
+    others = sorted((x for x in findings if not x.structural), key=lambda x: -x.deviance)[:1]
+    if explained is not None or structural:
+        others = [x for x in others if x.deviance > (explained or 0)]
+    return [x.text for x in others + structural]
+
+
+def _band_sums(moments: Moments, numbers: NDArray) -> tuple[NDArray, float, bool]:
+    """The bands' sums, a sample's norm outside them, and whether exact samples would have less."""
+    law, floor = moments.law, moments.floor
 
     def work(part: Part) -> dict:
-        (shift, s2), lam, weight = moments.at(part), law.lam[part], grid.weights(part[1])
-        bands = band_sums(shift, s2, lam, weight, radius[part[1]], floor)
-        here = real[(real >= part[1].start) & (real < part[1].stop)] - part[1].start
-        single = mode_sums(shift[here], s2[here], lam[here], weight[here])
-        weight[here] = 0
-        return {"bands": bands, "real": single, "complex": mode_sums(shift, s2, lam, weight)}
+        shift, s2 = moments.at(part)
+        lam = law.lam[part]
+        weight = law.grid.weights(part[1])
+        sums = banded.group_sums(shift, s2, lam, weight, numbers[part[1]], banded.BANDS, floor)
+        off = np.flatnonzero(lam <= floor)
+        error = shift[off] + s2[off] * (1 - 1 / moments.count)
+        hidden = (weight[off] * lam[off]).sum()
+        return {"bands": sums, "hidden": hidden, "outside": (weight[off] * error).sum()}
 
-    total = summed(work, grid.parts())
-    hidden, shifts, spreads = total["bands"][:, -1]
-    total["bands"] = total["bands"][:, :-1]
-    total["outside"] = shifts + spreads * (1 - 1 / moments.count)
-    if hidden and not total["bands"][0].any():
+    total = summed(work, law.grid.parts())
+    if total["hidden"] and not total["bands"][0].any():
         raise ValueError(
             "The reference's spread is lost in the round-off of these samples. "
             "Draw them in float64, or raise sigma."
         )
-    return total, 30 * hidden + (32 * eps) ** 2 * energy
-
-
-def _floor(law: Fourier, energy: float, eps: float) -> float:
-    """The variance above which a mode stands clear of round-off, and joins a band."""
-    return (300 * eps) ** 2 * energy / math.prod(law.grid.shape)
-
-
-def _round_off(law: Fourier, energy: float, single: bool) -> float:
-    """The samples' relative round-off.
-
-    It is float32's, since samples often pass through that on their way to float64, unless they
-    are true float64 and it would hide the whole support.
-    """
-    eps = float(np.finfo(np.float32).eps)
-    return eps if single or magnitude(law.lam) > _floor(law, energy, eps) else 1e-14
+    allowance = 30 * total["hidden"] + (32 * moments.round_off) ** 2 * moments.energy
+    return total["bands"], math.sqrt(total["outside"]), not total["outside"] <= allowance

@@ -7,11 +7,13 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from spectral_diff.analysis.evidence.finding import deviance, shown
 from spectral_diff.engine.jit import kernel
 from spectral_diff.model.grid import Grid
 
 _EDGES = np.array([0, 1 / 64, 1 / 32, 1 / 16, 1 / 8, 1 / 4, 3 / 8, 1])  # cycles per pixel
 _BAND_OF_RING = np.searchsorted(_EDGES, np.arange(64) / 64, "right") - 1
+BANDS = len(_EDGES) - 1
 
 
 @dataclass(frozen=True)
@@ -34,21 +36,55 @@ class Band:
     variance_ratio: float
 
 
+def band_numbers(grid: Grid) -> NDArray:
+    """Each frequency's band, (F,)."""
+
+    def number(axes: list[NDArray]) -> NDArray:
+        return _BAND_OF_RING[(64 * np.sqrt(sum(f**2 for f in axes))).astype(int)]
+
+    return grid.tabulate(number).astype(np.uint16)
+
+
 @kernel
-def band_sums(
-    shift: NDArray, s2: NDArray, lam: NDArray, weight: NDArray, radius: NDArray, floor: float
+def group_sums(
+    shift: NDArray,
+    s2: NDArray,
+    lam: NDArray,
+    weight: NDArray,
+    groups: NDArray,
+    count: int,
+    floor: float,
 ) -> NDArray:
-    """Each band's weighted sums of (λ, shift, s2)/λ; last, of (λ, shift, s2) where λ ≤ floor."""
-    sums = np.zeros((3, len(_EDGES)))
+    """Each of `count` groups' weighted sums of (λ, shift, s2)/λ, over the modes with λ > floor."""
+    sums = np.zeros((3, count))
     for i in range(len(lam)):
         if lam[i] > floor:
-            band, size, scale = _BAND_OF_RING[int(64 * radius[i])], weight[i], weight[i] / lam[i]
-        else:
-            band, size, scale = len(_EDGES) - 1, weight[i] * lam[i], weight[i]
-        sums[0, band] += size
-        sums[1, band] += scale * shift[i]
-        sums[2, band] += scale * s2[i]
+            scale = weight[i] / lam[i]
+            sums[0, groups[i]] += weight[i]
+            sums[1, groups[i]] += scale * shift[i]
+            sums[2, groups[i]] += scale * s2[i]
     return sums
+
+
+def pooled(sums: NDArray) -> NDArray:
+    """From sums (3, kinds, BANDS), flat groups: each kind's bands, and then their union."""
+    return np.concatenate([sums, sums.sum(axis=2, keepdims=True)], axis=2).reshape(3, -1)
+
+
+def in_bands(band: int) -> str:
+    """Words to add for one of the `pooled` bands."""
+    if band == BANDS:
+        return ""
+    if band == BANDS - 1:
+        return f", above {_EDGES[band]:.2g} cycles per pixel"
+    return f", from {_EDGES[band]:.2g} to {_EDGES[band + 1]:.2g} cycles per pixel"
+
+
+def explained(sums: NDArray, n: int) -> float:
+    """The deviance of the bands' means and variances."""
+    sizes, shifts, ratios = sums[:, sums[0] > 0]
+    of_variances = deviance(ratios / sizes, (n - 1) * sizes)
+    return float((deviance(n * shifts / sizes, sizes) + of_variances).sum())
 
 
 def scored(sums: NDArray, n: int, grid: Grid) -> tuple[list[Band], NDArray]:
@@ -83,23 +119,21 @@ def combined(scores: NDArray) -> float:
     return float(chdtrc(scores.size, (scores**2).sum())) if scores.size else 1.0
 
 
-def sentence(bands: list[Band], scores: NDArray, leaked: float) -> str:
-    clauses = []
+def clauses(bands: list[Band], scores: NDArray) -> list[str]:
+    """What is wrong with the variance and with the mean, in words."""
+    found = []
     if len(bands):
         sizes = np.array([band.size for band in bands])
         limit = min(3, np.abs(scores).max())
         if run := _strongest(scores[:, -1] * (np.abs(scores[:, -1]) >= limit)):
             ratio = np.average([bands[i].variance_ratio for i in run], weights=sizes[run])
-            shown = f"{ratio:.3g}" if abs(ratio - 1) < 0.1 else f"{round(ratio, 6):.2g}"
             what = "variance" if scores.shape[1] == 2 else "squared error"
-            clauses.append(f"{what} {shown} of the truth {_where(bands, run)}")
+            found.append(f"{what} {shown(ratio)} of the truth {_where(bands, run)}")
         biased = np.array([band.bias > 0 for band in bands]) & (scores[:, 0] >= limit)
         if run := _strongest(scores[:, 0] * biased):
             bias = math.sqrt(np.average([bands[i].bias ** 2 for i in run], weights=sizes[run]))
-            clauses.append(f"bias of {bias:.2g} standard deviations {_where(bands, run)}")
-    if leaked:
-        clauses.append(f"a part of norm {leaked:.2g} off the prior's support")
-    return ", and ".join(clauses) or "the samples' mean is nearer the truth than chance allows"
+            found.append(f"bias of {bias:.2g} standard deviations {_where(bands, run)}")
+    return found
 
 
 def _strongest(scores: NDArray) -> list[int]:

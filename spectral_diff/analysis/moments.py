@@ -1,12 +1,12 @@
-"""The mean and variance of a stream of samples, mode by mode, around a reference law."""
+"""What an audit keeps of a stream of samples: sums of their gaps to a reference law's mean."""
 
 import math
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
+from spectral_diff.engine.arrays import magnitude, slabs
 from spectral_diff.engine.jit import kernel
 from spectral_diff.engine.memory import require_memory
 from spectral_diff.engine.pool import BLOCK, blocks, each
@@ -16,44 +16,137 @@ from spectral_diff.model.fourier import Fourier
 from spectral_diff.model.grid import Part
 
 _BATCH = 1 << 20  # values transformed at once
+_KEPT_SAMPLES = 64
+_KEPT_MODES = 1 << 14
 
 
-@dataclass(frozen=True)
 class Moments:
-    """Sums (C, F) over `count` samples of their gap to the reference mean, and of its |·|².
+    """Sums over the samples by mode and by pixel, in memory that does not grow with their number.
 
-    `single` says whether the values were float32, whatever type they came in.
+    Attributes:
+        law: The reference.
+        count: The number of samples.
+        energy: The reference's E‖x‖².
+        round_off: The samples' relative round-off.
+        floor: The variance above which a mode stands clear of round-off.
+        active: The eigenvectors along which the reference is above that floor somewhere.
     """
 
-    count: int
-    first: NDArray
-    second: NDArray
-    single: bool
-
-    def at(self, part: Part) -> tuple[NDArray, NDArray]:
-        """|sample mean − reference mean|², and the unbiased variance, which is 0 for one sample."""
-        return _centred(self.first[part], self.second[part], self.count)
-
-    @classmethod
-    def of(cls, samples: Iterable[checks.ArrayIn], law: Fourier) -> "Moments":
-        require_memory(116 * law.lam.size, f"An audit of shape {law.grid.shape}")
-        first, second = np.zeros(law.lam.shape, complex), np.zeros(law.lam.shape)
-        count, single, waves = 0, False, None
+    def __init__(self, samples: Iterable[checks.ArrayIn], law: Fourier) -> None:
+        grid = law.grid
+        self.law = law
+        self.count = 0
+        self.energy = law.energy()
+        require_memory(200 * law.lam.size, f"An audit of shape {grid.shape}")
+        self._first = np.zeros(law.lam.shape, complex)
+        self._second = np.zeros(law.lam.shape)
+        self._centre = np.ascontiguousarray(grid.channels_first(law.mean()))
+        self._pixel_first = np.zeros(self._centre.shape)
+        self._pixel_second = np.zeros(self._centre.shape)
+        self._watched = _strongest_modes(law)
+        self._kept = np.empty((_KEPT_SAMPLES, len(self._watched)), complex)
+        waves = None
         with progress("Audit", len(samples) if hasattr(samples, "shape") else None) as report:  # type: ignore[arg-type]
-            for batch in _batches(samples, law.grid.shape):
-                waves = law.grid.forward(batch, law.basis, out=waves)
+            for batch in _batches(samples, grid.shape):
+                waves = grid.forward(batch, law.basis, out=waves)
                 if not np.isfinite(waves[..., 0]).all():  # any NaN reaches frequency zero
                     checks.array(batch, "samples")
                     raise ValueError("samples are so large that they overflow. The chain diverged.")
-                _accumulate(waves, law, first, second)
-                if not count:
-                    head = batch[0].flat[:: max(1, batch[0].size // 4096)]
-                    with np.errstate(over="ignore"):
-                        single = np.array_equal(head.astype(np.float32), head)
-                report(count := count + len(batch))
-        if not count:
+                if not self.count:
+                    self._begin(batch[0])
+                self._add(grid.channels_first(batch), waves)
+                report(self.count)
+        if not self.count:
             raise ValueError("samples is empty. Pass at least one image.")
-        return cls(count, first, second, single)
+
+    def _begin(self, sample: NDArray) -> None:
+        """Settle the round-off, and so which eigenvectors are worth following in pairs.
+
+        It is float32's, since samples often pass through that on their way to float64, unless they
+        are true float64 and it would hide the whole support.
+        """
+        head = sample.flat[:: max(1, sample.size // 4096)]
+        with np.errstate(over="ignore"):
+            single = np.array_equal(head.astype(np.float32), head)
+        tops = np.array([magnitude(lam) for lam in self.law.lam])
+        scale = 300**2 * self.energy / sample.size
+        eps = float(np.finfo(np.float32).eps)
+        self.round_off = eps if single or tops.max() > scale * eps**2 else 1e-14
+        self.floor = scale * self.round_off**2
+        self.active = np.flatnonzero(tops > self.floor)
+        self._pairs = self.active[np.array(np.triu_indices(len(self.active), 1)).T]
+        size = len(self._pairs), self.law.grid.size
+        require_memory(16 * math.prod(size), f"An audit of {len(self.active)} channels")
+        self._cross = np.zeros(size, complex)
+
+    def _add(self, images: NDArray, waves: NDArray) -> None:
+        law = self.law
+
+        def add_modes(block: slice) -> None:
+            ends = block.start, block.stop
+            _add_modes(waves, law.mu, self._first, self._second, *ends)
+            if len(self._pairs):
+                _add_pairs(waves, law.mu, self._pairs, self._cross, *ends)
+
+        def add_pixels(slab: slice) -> None:
+            for c in range(law.grid.channels):
+                values = np.ascontiguousarray(images[:, c, slab], checks.precision(images))
+                sums = (x[c, slab].reshape(-1) for x in (self._centre, *pixel_sums))
+                _add_pixels(values.reshape(len(images), -1), *sums)
+
+        pixel_sums = self._pixel_first, self._pixel_second
+        each(add_modes, blocks(law.grid.size, BLOCK // 2))
+        each(add_pixels, slabs(law.grid.spatial, BLOCK // 2))
+        for kept, modes in zip(self._kept[self.count :], waves, strict=False):
+            kept[...] = modes.take(self._watched)
+        self.count += len(images)
+
+    @property
+    def kept(self) -> NDArray:
+        """The first few samples' values at the reference's strongest complex modes."""
+        return self._kept[: self.count]
+
+    def at(self, part: Part) -> tuple[NDArray, NDArray]:
+        """|sample mean − reference mean|², and the unbiased variance, which is 0 for one sample."""
+        return _centred(self._first[part], self._second[part], self.count)
+
+    def in_pixels(self, channel: int) -> tuple[NDArray, NDArray]:
+        """The same two, as images."""
+        first, second = self._pixel_first[channel], self._pixel_second[channel]
+        shift, variance = _centred(first.ravel(), second.ravel(), self.count)
+        return shift.reshape(first.shape), variance.reshape(first.shape)
+
+    def variances(self) -> NDArray:
+        """The samples' variance at every mode, (C, F)."""
+        out = np.empty(self._second.shape)
+        each(lambda part: np.copyto(out[part], self.at(part)[1]), self.law.grid.parts())
+        return out
+
+    def matrices(self, block: slice) -> tuple[NDArray, NDArray]:
+        """The mean error (K, n) and the covariance (K, K, n), along the `active` eigenvectors."""
+        mean = self._first[self.active, block] / self.count
+        covariance = np.empty((len(mean), *mean.shape), complex)
+        i, j = np.triu_indices(len(mean), 1)
+        centred = self._cross[:, block] - self.count * mean[i] * mean[j].conj()
+        covariance[i, j] = centred / max(self.count - 1, 1)
+        covariance[j, i] = covariance[i, j].conj()
+        for k, channel in enumerate(self.active.tolist()):
+            covariance[k, k] = self.at((channel, block))[1]
+        return mean, covariance
+
+
+def _strongest_modes(law: Fourier) -> NDArray:
+    """Flat indices into (C, F) of about the strongest modes whose conjugates are not stored."""
+    grid = law.grid
+    plane = grid.size // grid.half[0]
+    inner = law.lam[:, plane : plane * ((grid.spatial[-1] + 1) // 2)]
+    least = 0.0
+    if inner.size > _KEPT_MODES:
+        spaced = inner[:, :: inner.size // (4 * _KEPT_MODES) | 1]
+        least = np.quantile(spaced, 1 - _KEPT_MODES / inner.size)
+    channels, places = np.divmod(np.flatnonzero(inner >= least), max(inner.shape[1], 1))
+    strongest = np.argsort(-inner[channels, places], kind="stable")[:_KEPT_MODES]
+    return np.sort((channels * grid.size + plane + places)[strongest])
 
 
 @kernel
@@ -66,13 +159,8 @@ def _centred(first: NDArray, second: NDArray, count: int) -> tuple[NDArray, NDAr
     return shift, variance
 
 
-def _accumulate(waves: NDArray, law: Fourier, first: NDArray, second: NDArray) -> None:
-    parts = blocks(law.grid.size, BLOCK // 2)
-    each(lambda x: _add(waves, law.mu, first, second, x.start, x.stop), parts)
-
-
 @kernel
-def _add(
+def _add_modes(
     batch: NDArray, centre: NDArray, first: NDArray, second: NDArray, lo: int, hi: int
 ) -> None:
     for c, item in np.ndindex(len(centre), len(batch)):
@@ -82,6 +170,27 @@ def _add(
             gap = values[i] - centres[i]
             firsts[i] += gap
             seconds[i] += gap.real**2 + gap.imag**2
+
+
+@kernel
+def _add_pairs(
+    batch: NDArray, centre: NDArray, pairs: NDArray, cross: NDArray, lo: int, hi: int
+) -> None:
+    for k, item in np.ndindex(len(pairs), len(batch)):
+        one, one_centre = batch[item, pairs[k, 0], lo:hi], centre[pairs[k, 0], lo:hi]
+        other, other_centre = batch[item, pairs[k, 1], lo:hi], centre[pairs[k, 1], lo:hi]
+        sums = cross[k, lo:hi]
+        for i in range(len(sums)):
+            sums[i] += (one[i] - one_centre[i]) * (other[i] - other_centre[i]).conjugate()
+
+
+@kernel
+def _add_pixels(batch: NDArray, centre: NDArray, first: NDArray, second: NDArray) -> None:
+    for values in batch:
+        for i in range(len(values)):
+            gap = np.float64(values[i]) - centre[i]
+            first[i] += gap
+            second[i] += gap * gap
 
 
 def _batches(samples: Iterable[checks.ArrayIn], shape: tuple[int, ...]) -> Iterator[NDArray]:

@@ -62,14 +62,17 @@ class Grid:
         return (self.spatial[-1] // 2 + 1, *self.spatial[:-1])
 
     def check(self, image: checks.ArrayIn, name: str, copies: float = 2) -> NDArray:
-        """`image` as a finite array of this shape."""
+        """`image` as a finite array of this shape. It may come as a batch of one."""
         result = checks.array(image, name, copies=copies)
-        if result.shape != self.shape:
+        lead = result.shape[: max(result.ndim - len(self.shape), 0)]
+        if result.shape[len(lead) :] != self.shape or math.prod(lead) != 1:
+            remedy = "Crop it or move its channel axis, or build the prior at this shape."
+            if lead:
+                remedy = "Pass one image. For (1, C, H, W), build the prior with channel_axis=0."
             raise ValueError(
-                f"{name} must have the prior's shape, {self.shape}, got {result.shape}. "
-                "Crop it or move its channel axis, or build the prior at this shape."
+                f"{name} must have the prior's shape, {self.shape}, got {result.shape}. {remedy}"
             )
-        return result
+        return result.reshape(self.shape)
 
     def channels_first(self, images: NDArray) -> NDArray:
         """A view (..., C, *spatial) of images (..., *shape)."""
@@ -146,6 +149,11 @@ class Grid:
         """The indices into F at which f = −f, so that a coefficient is real."""
         ends = [sorted({0, n // 2 * (n % 2 == 0)}) for n in (self.spatial[-1], *self.spatial[:-1])]
         return np.ravel_multi_index(np.ix_(*ends), self.half).reshape(-1)
+
+    def real_in(self, block: slice) -> NDArray:
+        """Those of `real_indices` that lie in a block, counted from its start."""
+        real = self.real_indices()
+        return real[(real >= block.start) & (real < block.stop)] - block.start
 
     def slabs(self) -> list[slice]:
         """Slices that cut the first axis of `half` into blocks."""

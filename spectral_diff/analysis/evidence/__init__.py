@@ -1,0 +1,1 @@
+"""An audit's tests for the errors that cancel within a band of frequencies."""

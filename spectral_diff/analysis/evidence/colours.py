@@ -1,0 +1,110 @@
+"""Errors in one channel, and between channels."""
+
+import itertools
+
+import numpy as np
+from numpy.typing import NDArray
+
+from spectral_diff.analysis.bands import BANDS, group_sums, in_bands, pooled
+from spectral_diff.analysis.estimate import Coupling
+from spectral_diff.analysis.evidence.finding import Finding, in_groups, strongest, upper_tail
+from spectral_diff.analysis.moments import Moments
+from spectral_diff.engine import basis as bases
+from spectral_diff.engine.arrays import power
+from spectral_diff.engine.pool import BLOCK, blocks, summed
+
+
+def by_colour(moments: Moments, bands: NDArray) -> tuple[list[Finding], Coupling]:
+    """Test each channel, each sum and difference of two, and each of the reference's eigenvectors.
+
+    With one eigenvector at each frequency there is nothing to add to the other tests.
+    """
+    law = moments.law
+    channels = law.grid.channels
+    if len(moments.active) < 2:
+        return [], Coupling()
+    pairs = list(itertools.combinations(range(channels), 2))
+    names = [f"channel {c}" for c in range(channels)]
+    names += [f"channel {c} {sign} channel {d}" for c, d in pairs for sign in ("plus", "minus")]
+    names += [f"the reference's principal colour {j}" for j in moments.active]
+
+    def work(block: slice) -> dict:
+        lam = law.lam[moments.active, block].astype(float)
+        seen = lam > moments.floor
+        mean, covariance = moments.matrices(block)
+        mean *= seen
+        covariance *= seen[:, None] & seen
+        weight = law.grid.weights(block)
+        vectors = np.stack(
+            [bases.vector(law.basis, channels, j, block) for j in moments.active.tolist()], 1
+        )
+        turned_mean = bases.product(vectors, mean[:, None])
+        shifts = _along_colours(turned_mean, turned_mean, power(mean))
+        variances = _along_colours(
+            bases.product(vectors, covariance), vectors, _diagonal(covariance)
+        )
+        truths = _along_colours(vectors * (lam * seen), vectors, lam)
+        # A difference of two channels that move together is lost in their own round-off.
+        truths[truths < 1e-9 * lam.sum(axis=0)] = 0
+        sums = [
+            group_sums(shift, variance, truth, weight, bands[block], BANDS, moments.floor)
+            for shift, variance, truth in zip(shifts, variances, truths, strict=True)
+        ]
+        weight[law.grid.real_in(block)] = 0
+        return {"sums": np.stack(sums, axis=1), **_coherence(covariance, weight, moments.count)}
+
+    def where(group: int) -> str:
+        colour, band = divmod(group, BANDS + 1)
+        return f"in {names[colour]}{in_bands(band)}"
+
+    total = summed(work, blocks(law.grid.size, max(BLOCK // channels**2, 16)))
+    findings = in_groups(pooled(total["sums"]), moments.count, where)
+    if moments.count < 3:
+        return findings, Coupling()
+    text = "colours that move together where the reference's do not"
+    findings += strongest(
+        Finding(upper_tail((evidence - modes) / modes**0.5, 2 * modes), text, structural=True)
+        for modes, evidence in total["coherence"]
+        if modes
+    )
+    return findings, Coupling(*total["coupling"])
+
+
+def _along_colours(left: NDArray, right: NDArray, principal: NDArray) -> NDArray:
+    """The values of the form left·rightᴴ on the colours that `by_colour` names."""
+    matrix = np.einsum("ikn,jkn->ijn", left.real, right.real)
+    matrix += np.einsum("ikn,jkn->ijn", left.imag, right.imag)
+    own = _diagonal(matrix)
+    mixed = [
+        own[c] + own[d] + sign * matrix[c, d]
+        for c, d in itertools.combinations(range(len(own)), 2)
+        for sign in (2, -2)
+    ]
+    return np.maximum([*own, *mixed, *principal], 0)
+
+
+def _diagonal(matrices: NDArray) -> NDArray:
+    return np.einsum("iin->in", matrices).real
+
+
+def _coherence(covariance: NDArray, weight: NDArray, count: int) -> dict:
+    """Sums over the complex modes of the squared correlation x between each two eigenvectors.
+
+    If they are independent, −(count − 2) log(1 − x) is exponential, whatever their variances.
+    """
+    if count < 3:
+        return {}
+    own = _diagonal(covariance)
+    first, second = np.triu_indices(len(own), 1)
+    product = own[first] * own[second]
+    used = weight * (product > 0)
+    squared = np.minimum(power(covariance[first, second]) / (product + 1e-300), 1 - 1e-12)
+    evidence = (2 - count) * np.log1p(-squared)
+    # A weak correlation adds x d₁ d₂/(d₁ + d₂) to W₂², and a perfect one about twice that.
+    cost = 2 * product / (own[first] + own[second] + 1e-300)
+    square = (used * cost * ((count - 1) * squared - 1)).sum() / (count - 2)
+    variance = 2 * (used * cost**2).sum() / (count * (count - 2))
+    return {
+        "coherence": np.array([used.sum(axis=1), (used * evidence).sum(axis=1)]).T / 2,
+        "coupling": np.array([square, variance]),
+    }
