@@ -11,7 +11,6 @@ import spectral_diff as sd
 from spectral_diff import dense
 from spectral_diff.analysis.moments import Moments
 
-
 CORRELATED = np.array([[1, 0.9, 0.8], [0.9, 1, 0.9], [0.8, 0.9, 1]])
 
 
