@@ -111,6 +111,18 @@ def of_fixed_amplitude(x):
     return np.fft.ifft2(waves / np.abs(waves) * np.sqrt(np.mean(np.abs(waves) ** 2, 0))).real
 
 
+def turning(x):
+    one, other = (filtered(np.sqrt(1 + k * np.sign(FX * FY)))(x) for k in (0.3, -0.3))
+    share = np.cos(np.pi * COLUMNS / 64) ** 2
+    return share * one + (1 - share) * other
+
+
+def mingling(x):
+    correlation = 0.3 * np.sin(np.pi * COLUMNS / 32)
+    green = correlation * x[:, 0] + np.sqrt(1 - correlation**2) * x[:, 1]
+    return np.stack([x[:, 0], green, x[:, 2]], 1)
+
+
 def per_channel(*variances):
     return scaled(np.reshape(variances, (3, 1, 1)))
 
@@ -137,6 +149,11 @@ FAULTS = {
     "border": (None, scaled(np.where(COLUMNS == 63, 0.5, 1)), r"\[0:64, 63:64\]", True),
     "patch": (None, scaled(1 + (ROWS // 4 == 8) * (COLUMNS // 4 == 5)), r"\[32:36, 20:24\]", True),
     "pixels": (None, scaled(1 + 0.15 * SIGNS), "from pixel to pixel", True),
+    "seams": (
+        None, lambda x: np.where(COLUMNS < 32, x, np.roll(x, 20, -2)), "neighbours along", True,
+    ),
+    "orientation by place": (None, turning, r"neighbours along \(1, -?1\)", True),
+    "colours by place": (np.eye(3), mingling, "of channel 0 minus channel 1", True),
     "biased patch": (
         None, lambda x: x + 0.7 * x.std() * (ROWS // 4 == 8) * (COLUMNS // 4 == 5),
         r"mean .* \[32:36, 20:24\]", False,
@@ -167,6 +184,32 @@ def test_errors_that_cancel_in_a_band_are_found_and_named(fault):
         assert sd.audit(problem, v, samples, tolerance=2 * tolerance).passed
 
 
+def test_more_samples_find_fainter_ties_between_frequencies(grass):
+    problem, v = setting("grey", grass)
+    posterior, rng = problem.posterior(v), np.random.default_rng(0)
+    tangle = np.triu(rng.normal(size=(v.size, v.size)), 1) * 0.08 / v.size**0.5
+    white = rng.normal(size=(8000, v.size)) @ (np.eye(v.size) + tangle + tangle.T)
+    waves = np.fft.fft2(white.reshape(-1, *v.shape)) * np.sqrt(posterior.spectrum)
+    samples = posterior.mean + np.fft.ifft2(waves).real
+    assert not sd.audit(problem, v, samples[:64]).lower_bound
+    assert "frequencies that move together" in sd.audit(problem, v, samples).findings
+
+
+def test_the_samples_needed_are_not_far_more_than_do(grass):
+    problem, v = setting("grey", grass)
+    samples = problem.posterior(v).sample(64, rng=0)
+    assert sd.audit(problem, v, samples, tolerance=0.35).passed
+    assert 4 < sd.audit(problem, v, samples[:4], tolerance=0.35).samples_needed < 1000
+
+
+@pytest.mark.parametrize("size", [1e80, 1e160])
+def test_enormous_samples_fail_with_an_ordered_interval(grass, size):
+    problem, v = setting("rgb", grass)
+    result = sd.audit(problem, v, size * problem.posterior(v).sample(70, rng=0), tolerance=1)
+    assert result.verdict == "fail"
+    assert 1 < result.w2_interval[0] <= result.w2_interval[1]
+
+
 def test_a_tolerance_does_not_pass_on_a_lower_bound(grass):
     problem = sd.Problem(sd.Gaussian.from_texture(grass[:32, :32]), sd.psf.gaussian(1.5), 0.04)
     v = problem.observe(problem.prior.sample(rng=0), rng=1)
@@ -192,9 +235,14 @@ def test_any_layout_passes_and_its_moments_match_dense(case):
     moments, grid = Moments(samples, posterior.fourier), posterior.fourier.grid
     flat = samples.reshape(6, -1)
     gap = (flat.mean(0) - case.posterior().mean).reshape(case.shape)
-    shifts, variances = zip(*map(moments.in_pixels, range(grid.channels)), strict=True)
+    shifts = [moments.pixels.squared_mean(c, 6) for c in range(grid.channels)]
     close(shifts, grid.channels_first(gap**2))
-    close(variances, grid.channels_first(samples.var(0, ddof=1)))
+    planes = [*grid.channels_first(samples).swapaxes(0, 1), grid.channels_first(samples).sum(1)]
+    for i, (plane, other, lag) in enumerate(moments.pixels.views):
+        moved = (
+            0 if other is None else np.roll(planes[other], np.negative(lag), range(-len(lag), 0))
+        )
+        close(moments.pixels.variance(i, 6), np.var(planes[plane] - moved, axis=0, ddof=1))
     # tr(Σ S Σ S) of the samples' covariance S, averaged over shifts, sees every cross term.
     whole = slice(0, grid.size)
     lam = posterior.fourier.lam[moments.active]

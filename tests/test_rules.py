@@ -140,6 +140,9 @@ def test_a_faulty_rule_gets_a_short_error(problem, v, kind, body, message):
         ("return sigma2 + RNG.random()", "cannot be compiled"),
         ("\n if t.step != 7: extra = t.u\n return sigma2 + extra", "UnboundLocalError.* t = 7"),
         ("return max(sigma2, math.sqrt(g - 0.5))", "raises ValueError"),
+        ("return sigma2 + math.exp(math.log(abs(t.step - 7)))", "raises ValueError.* t = 7"),
+        ("\n if t.step != 7: k = 1\n return sigma2 + k", "UnboundLocalError.* t = 7"),
+        ("return sigma2 + (N >> int(t.step) + 60)", "integer arithmetic"),
     ],
 )
 def test_a_rule_that_would_differ_from_python_is_refused(problem, v, body, message):
@@ -163,6 +166,7 @@ def test_a_start_rule_is_held_to_python_too(problem, v):
     [
         "1 + 10.0**-K + float(N) ** 7 / 1e21",
         "2 + (-1) ** -int(t.step) + N**K // 7 % 3 + (1 << K) - round(t.u)",
+        "2 + ((t.step > 5) + (t.step > 10)) - (t.step > 900)",
         "1 + math.floor(t.step / 49)",  # 49 · (1/49) is below 1
         "1 if t.step / N <= 0.7 else 9",  # 700 · (1/1000) is above 0.7
         "1 + ((1e30 * t.u + 1) - 1e30 * t.u)",

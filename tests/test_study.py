@@ -256,6 +256,12 @@ def test_a_chain_that_overflows_covers_nothing(averaged):
     assert (row.w2, row.coverage) == (math.inf, 0)
 
 
+def test_a_chain_that_diverges_unguided_has_its_cliff_at_zero(problem):
+    sampler = sd.DPS(start=lambda *_: (0, 0, 0, 100), solver=sd.DDIM(0), schedule=SHORT)
+    found = sd.stability(sampler, problem)
+    assert (found.cliff_weight, found.cliff_share) == (0, math.inf)
+
+
 def test_nothing_diverges_without_a_prior_to_guide():
     problem = sd.Problem(sd.Gaussian(np.zeros(6)), [1.0], 0.1)
     assert sd.stability(sd.DPS(), problem).cliff_weight == math.inf

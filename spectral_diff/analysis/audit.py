@@ -14,7 +14,6 @@ from spectral_diff.analysis.estimate import Estimate
 from spectral_diff.analysis.evidence.colours import by_colour
 from spectral_diff.analysis.evidence.finding import Finding
 from spectral_diff.analysis.evidence.frequencies import by_frequency, by_orientation
-from spectral_diff.analysis.evidence.normality import by_normality
 from spectral_diff.analysis.evidence.places import by_place
 from spectral_diff.analysis.moments import Moments
 from spectral_diff.analysis.table import Table
@@ -139,9 +138,10 @@ def _judged(moments: Moments, tolerance: float | None) -> Audit:
     in_colour, coupling = by_colour(moments, numbers)
     coupling += places.coupling
     tests = [*in_colour, *by_orientation(moments, numbers), *by_frequency(moments)]
-    tests += [*places.findings, *by_normality(moments)]
+    tests += [*places.findings, *moments.normality.findings()]
     findings = [x for x in tests if x.p_value * len(tests) < LEVEL / 2]
 
+    # Below LEVEL, the bands and the other tests each count double. Above it the bands alone speak.
     in_bands = banded.combined(scores)
     p_value = min(in_bands + min(in_bands, LEVEL / 2), 1.0)
     clauses = banded.clauses(bands, scores) if p_value < LEVEL else []
@@ -160,6 +160,8 @@ def _judged(moments: Moments, tolerance: float | None) -> Audit:
         square = max(square, places.square)
         low = max(low, places.low)
         high = estimate.ceiling
+    if not low <= high:  # the sums overflowed
+        high = math.inf
 
     verdict: Verdict = "pass" if p_value >= LEVEL else "fail"
     needed = None

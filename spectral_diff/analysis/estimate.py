@@ -97,12 +97,11 @@ class Estimate:
         if self.count < 2:
             return FEWEST
         # While the interval straddles the tolerance, a wide gap to it is not to be believed.
-        gap = min(max(abs(self.square / tolerance**2 - 1), 0.02), 0.5)
-        room = gap * tolerance**2 / (2 * Z99)
-        fast = self.fast + coupling.variance
-        slow = self.slow + (self.outlier / Z99) ** 2 * (self.count >= FEWEST)
-        factor = (slow + math.sqrt(slow**2 + 4 * fast * room**2)) / (2 * room**2)
-        return max(math.ceil(self.count * factor), self.count + 1, FEWEST)
+        square = np.float64(tolerance) ** 2
+        room = np.clip(abs(self.square / square - 1), 0.02, 0.5) * square / (2 * Z99)
+        fast = self.fast + coupling.variance + np.square(self.luck / Z99)
+        factor = (self.slow + np.hypot(self.slow, 2 * np.sqrt(fast) * room)) / (2 * room**2)
+        return max(math.ceil(np.fmin(self.count * factor, 1e18)), 2 * self.count, FEWEST)
 
 
 def _terms(

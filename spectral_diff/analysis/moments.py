@@ -6,7 +6,9 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 from numpy.typing import NDArray
 
-from spectral_diff.engine.arrays import magnitude, slabs
+from spectral_diff.analysis.evidence.normality import Normality
+from spectral_diff.analysis.pixels import Pixels
+from spectral_diff.engine.arrays import magnitude
 from spectral_diff.engine.jit import kernel
 from spectral_diff.engine.memory import require_memory
 from spectral_diff.engine.pool import BLOCK, blocks, each
@@ -16,8 +18,6 @@ from spectral_diff.model.fourier import Fourier
 from spectral_diff.model.grid import Part
 
 _BATCH = 1 << 20  # values transformed at once
-_KEPT_SAMPLES = 64
-_KEPT_MODES = 1 << 14
 
 
 class Moments:
@@ -30,6 +30,8 @@ class Moments:
         round_off: The samples' relative round-off.
         floor: The variance above which a mode stands clear of round-off.
         active: The eigenvectors along which the reference is above that floor somewhere.
+        pixels: The sums by pixel.
+        normality: The tests that need the samples themselves, a few at a time.
     """
 
     def __init__(self, samples: Iterable[checks.ArrayIn], law: Fourier) -> None:
@@ -37,14 +39,11 @@ class Moments:
         self.law = law
         self.count = 0
         self.energy = law.energy()
-        require_memory(200 * law.lam.size, f"An audit of shape {grid.shape}")
+        require_memory(280 * law.lam.size, f"An audit of shape {grid.shape}")
         self._first = np.zeros(law.lam.shape, complex)
         self._second = np.zeros(law.lam.shape)
-        self._centre = np.ascontiguousarray(grid.channels_first(law.mean()))
-        self._pixel_first = np.zeros(self._centre.shape)
-        self._pixel_second = np.zeros(self._centre.shape)
-        self._watched = _strongest_modes(law)
-        self._kept = np.empty((_KEPT_SAMPLES, len(self._watched)), complex)
+        self.pixels = Pixels(law)
+        self.normality = Normality(law)
         waves = None
         with progress("Audit", len(samples) if hasattr(samples, "shape") else None) as report:  # type: ignore[arg-type]
             for batch in _batches(samples, grid.shape):
@@ -88,33 +87,14 @@ class Moments:
             if len(self._pairs):
                 _add_pairs(waves, law.mu, self._pairs, self._cross, *ends)
 
-        def add_pixels(slab: slice) -> None:
-            for c in range(law.grid.channels):
-                values = np.ascontiguousarray(images[:, c, slab], checks.precision(images))
-                sums = (x[c, slab].reshape(-1) for x in (self._centre, *pixel_sums))
-                _add_pixels(values.reshape(len(images), -1), *sums)
-
-        pixel_sums = self._pixel_first, self._pixel_second
         each(add_modes, blocks(law.grid.size, BLOCK // 2))
-        each(add_pixels, slabs(law.grid.spatial, BLOCK // 2))
-        for kept, modes in zip(self._kept[self.count :], waves, strict=False):
-            kept[...] = modes.take(self._watched)
+        self.pixels.add(images)
+        self.normality.add(waves, self.floor)
         self.count += len(images)
-
-    @property
-    def kept(self) -> NDArray:
-        """The first few samples' values at the reference's strongest complex modes."""
-        return self._kept[: self.count]
 
     def at(self, part: Part) -> tuple[NDArray, NDArray]:
         """|sample mean − reference mean|², and the unbiased variance, which is 0 for one sample."""
         return _centred(self._first[part], self._second[part], self.count)
-
-    def in_pixels(self, channel: int) -> tuple[NDArray, NDArray]:
-        """The same two, as images."""
-        first, second = self._pixel_first[channel], self._pixel_second[channel]
-        shift, variance = _centred(first.ravel(), second.ravel(), self.count)
-        return shift.reshape(first.shape), variance.reshape(first.shape)
 
     def variances(self) -> NDArray:
         """The samples' variance at every mode, (C, F)."""
@@ -133,20 +113,6 @@ class Moments:
         for k, channel in enumerate(self.active.tolist()):
             covariance[k, k] = self.at((channel, block))[1]
         return mean, covariance
-
-
-def _strongest_modes(law: Fourier) -> NDArray:
-    """Flat indices into (C, F) of about the strongest modes whose conjugates are not stored."""
-    grid = law.grid
-    plane = grid.size // grid.half[0]
-    inner = law.lam[:, plane : plane * ((grid.spatial[-1] + 1) // 2)]
-    least = 0.0
-    if inner.size > _KEPT_MODES:
-        spaced = inner[:, :: inner.size // (4 * _KEPT_MODES) | 1]
-        least = np.quantile(spaced, 1 - _KEPT_MODES / inner.size)
-    channels, places = np.divmod(np.flatnonzero(inner >= least), max(inner.shape[1], 1))
-    strongest = np.argsort(-inner[channels, places], kind="stable")[:_KEPT_MODES]
-    return np.sort((channels * grid.size + plane + places)[strongest])
 
 
 @kernel
@@ -182,15 +148,6 @@ def _add_pairs(
         sums = cross[k, lo:hi]
         for i in range(len(sums)):
             sums[i] += (one[i] - one_centre[i]) * (other[i] - other_centre[i]).conjugate()
-
-
-@kernel
-def _add_pixels(batch: NDArray, centre: NDArray, first: NDArray, second: NDArray) -> None:
-    for values in batch:
-        for i in range(len(values)):
-            gap = np.float64(values[i]) - centre[i]
-            first[i] += gap
-            second[i] += gap * gap
 
 
 def _batches(samples: Iterable[checks.ArrayIn], shape: tuple[int, ...]) -> Iterator[NDArray]:

@@ -123,7 +123,8 @@ def _nothing_found(start: Affine, unsafe: bool) -> DivergenceError:
     fault = "amplify errors on the way (`safe=False` allows that)" if unsafe else "diverge"
     return DivergenceError(
         f"No setting was found at which {start.name} does not {fault}. Tune its weight or "
-        "another parameter, take more steps, or check the Problem's data_range."
+        "another parameter, widen the range searched, take more steps, or check the Problem's "
+        "data_range."
     )
 
 

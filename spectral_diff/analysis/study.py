@@ -104,7 +104,7 @@ def study(problem: Problem, samplers: Samplers, v: ArrayIn | None = None) -> Stu
     limits = tuple(stability(x, problem) for x in listed if isinstance(x, Guided))
     columns = {"sampler": "name", "weight": "weight", "safe": "safe_weight", "set at t": "step"}
     columns |= {"and f": "frequency", "cliff": "cliff_weight", "weight/cliff": "cliff_share"}
-    note = "No step amplifies an error up to the safe weight; the chain diverges past the cliff."
+    note = "No step amplifies an error up to the safe weight; the chain diverges at the cliff."
     return Study(
         report,
         causes(problem, listed, v, support=problem.prior.fourier.grid.channels > 1),

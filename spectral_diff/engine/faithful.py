@@ -1,6 +1,6 @@
 """A numba compiler for users' rules, under which they mean what they mean in Python.
 
-numba's integers have 64 bits, wrap around, and give 10**-2 = 0. It reads a variable that was never
+numba's integers have 64 bits, wrap around, and give 10**-2 = 0. It reads a float that was never
 set as zero. And it compiles random numbers, which have no place in an exact law.
 """
 
@@ -31,6 +31,11 @@ def _shifted(a: float, b: float) -> float:
     return a * 2.0**b
 
 
+@register_jitable
+def _shifted_back(a: float, b: float) -> float:
+    return a // 2.0**b
+
+
 # Each operation whose integer result can be wrong, and the same operation on floats.
 _ON_FLOATS: dict[Any, Any] = {
     operator.add: operator.add,
@@ -40,6 +45,7 @@ _ON_FLOATS: dict[Any, Any] = {
     operator.mod: operator.mod,
     operator.pow: operator.pow,
     operator.lshift: _shifted,
+    operator.rshift: _shifted_back,
     pow: operator.pow,
     np.power: operator.pow,
 }

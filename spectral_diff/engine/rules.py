@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import math
 import os
 import re
 from collections import namedtuple
@@ -26,6 +27,7 @@ Lift = Callable[[Function], Function]  # builds one rule on another
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 HIDDEN = "solver_"  # how the fields of `t` that are not for users begin
 _KEPT_PROGRAMS = 128
+_WALKED_STEPS = 2000
 _fixed_fingerprint = functools.lru_cache(_KEPT_PROGRAMS)(fingerprint)  # for what nobody edits
 _programs: dict[str, "Program"] = {}
 
@@ -108,6 +110,7 @@ class Program:
         self._own = freeze(rule.function, lambda copy: copy)
         self.function = functools.reduce(lambda inner, lift: lift(inner), lifts, self._own)
         self._lifts = lifts
+        self._walked: set[int] = set()  # the lengths of tables whose every step was checked
         self._loops: dict[Function, Any] = {}
 
     def loop(self, template: Function) -> Any:
@@ -210,14 +213,19 @@ class Program:
             for i in {broken[np.argmin(lam[broken] * g[broken])], broken[-1]}:
                 for row in table:
                     self._require_usable(self._point(lam[i], g[i], sigma2, row))
+        if len(table) not in self._walked:
+            i = np.argmax(lam * g)
+            for row in table[:: math.ceil(len(table) / _WALKED_STEPS)]:
+                self._require_faithful(self._point(lam[i], g[i], sigma2, row))
+            self._walked.add(len(table))
         modes = np.array([lam.argmin(), lam.argmax(), len(lam) // 2, g.argmin(), g.argmax()])
         for i, share in zip(modes, (0, 1, 0.5, 1, 0), strict=True):
             row = table[int(share * (len(table) - 1))]
             self._require_faithful(self._point(lam[i], g[i], sigma2, row))
 
     def _point(self, lam: float, g: float, sigma2: float, row: NDArray) -> tuple:
-        """A rule's arguments, as NumPy's scalars."""
-        return lam, g, np.float64(sigma2), step_type(self.fields)(*row)
+        """A rule's arguments, as Python's floats."""
+        return float(lam), float(g), float(sigma2), step_type(self.fields)(*row.tolist())
 
     def _require_usable(self, point: tuple) -> None:
         value = self._in_python(point)
@@ -238,11 +246,16 @@ class Program:
             )
 
     def _in_python(self, point: tuple) -> Any:
+        """The rule's value. Where plain floats overflow or divide by zero, NumPy's give inf."""
         try:
             with np.errstate(all="ignore"):
-                return self._own(*point)
+                try:
+                    value = self._own(*point)
+                except ArithmeticError:
+                    value = self._own(*np.array(point[:3]), point[3]._make(np.array(point[3])))
         except Exception as error:
             raise RuleError(f"{self.rule} raises {error!r} {self._demand(point)}") from None
+        return math.nan if np.iscomplexobj(value) else value  # a root of a negative number
 
     def _demand(self, point: tuple) -> str:
         need = "above zero" if self.rule.positive else "finite"

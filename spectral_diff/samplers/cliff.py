@@ -52,7 +52,8 @@ class Stability:
 def stability_limit(sampler: Guided, problem: Problem) -> float:
     """The largest weight that keeps every a ≥ −1, so that no step amplifies an error.
 
-    It is sufficient, not necessary: `stability` also finds where the chain really diverges.
+    `stability` also finds where the output diverges. That is usually higher, but a chain of very
+    few steps can overshoot without amplifying.
     """
     load = _Stiffest(sampler, problem).load
     return 1 / load if load else math.inf
@@ -66,9 +67,8 @@ def stability(sampler: Guided, problem: Problem) -> Stability:
         safe = 1 / stiffest.load
         cliff, index = _cliff(stiffest, problem, safe)
     binding = stiffest.step(), grid.frequency(stiffest.indices[-1])
-    return Stability(
-        sampler.name, weight, safe, *binding, cliff, grid.frequency(index), weight / cliff
-    )
+    share = weight / cliff if cliff else math.inf
+    return Stability(sampler.name, weight, safe, *binding, cliff, grid.frequency(index), share)
 
 
 def safe_weights(sampler: Guided, problem: Problem, modes: Modes) -> NDArray:

@@ -231,7 +231,9 @@ class Sampler(Frozen):
         return hash(self._identity())
 
     def __repr__(self) -> str:
-        shown = (f"{k}={'per step' if np.ndim(x) else f'{x:.4g}'}" for k, x in self._params.items())
+        numbers = {k: x for k, x in vars(self).items() if isinstance(x, float)}
+        values = self._params | numbers
+        shown = (f"{k}={'per step' if np.ndim(x) else f'{x:.4g}'}" for k, x in values.items())
         settings = ", ".join([*shown, f"steps={len(self.schedule)}"])
         return printable(f"{self.name}({settings})")
 

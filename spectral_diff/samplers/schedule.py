@@ -103,7 +103,9 @@ class Schedule(Frozen):
     def abar(self) -> NDArray:
         """ᾱ₁ … ᾱ_T, which other libraries call `alphas_cumprod`."""
         abar = np.exp(self._log_abar[1:])
-        return np.where(abar < 2 * _NO_SIGNAL, 0.0, abar)
+        if self._log_alpha[-1] <= math.log(_NO_SIGNAL):
+            abar[-1] = 0
+        return abar
 
     @property
     def sigmas(self) -> NDArray:

@@ -1,4 +1,4 @@
-"""Errors by place in the image. Under a stationary law, every pixel has the same variance.
+"""Errors by place in the image. Under a stationary law, each view has one variance everywhere.
 
 A sum of squared Gaussian pixels is a weighted sum of χ² variables. The spectrum gives its variance
 and a bound on its largest weight. One χ² variable with that weight has the heavier upper tail, and
@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 from spectral_diff.analysis.estimate import Z99, Coupling, chi_mean
 from spectral_diff.analysis.evidence.finding import Finding, deviance, shown, strongest, upper_tail
 from spectral_diff.analysis.moments import Moments
+from spectral_diff.analysis.pixels import View
 from spectral_diff.engine import basis as bases
 from spectral_diff.engine import fft
 from spectral_diff.engine.arrays import magnitude, power, scaled
@@ -45,59 +46,97 @@ class Places:
 
 
 def by_place(moments: Moments) -> Places:
-    """Test each channel's map of the variance, and that of the squared bias."""
-    law = moments.law
+    """Test the maps of each channel's squared bias, and of each view's variance."""
+    law, pixels = moments.law, moments.pixels
     grid = Grid(law.grid.spatial)
     freedom = moments.count - 1
-    own_law = replace(law, lam=moments.variances()) if freedom else law
-    uneven: list[Finding] = []
-    biased: list[Finding] = []
-    coupling = Coupling()
-    sums = np.zeros(3)
-    for channel, truth in enumerate(law.variance()):
-        place = f" of channel {channel}" * (law.grid.channels > 1)
-        shift, variance = moments.in_pixels(channel)
-        if truth > moments.floor:
-            floor = min(moments.floor, truth / moments.count)
-            error = _Map.of(grid, shift, 1, _spectrum(law, channel), floor)
-            biased += strongest(
-                error.in_tiles("squared error of the mean", place, both=not freedom)
-            )
-            del error, shift
-        if not freedom:
-            continue
-        total = variance.sum()
-        deviations = np.sqrt(variance).sum()
-        sums += total, deviations * math.sqrt(truth), grid.pixels * truth
-        if total > grid.pixels * moments.floor:
-            spread = _Map.of(grid, variance, freedom, _spectrum(own_law, channel), moments.floor)
-            rough, added = spread.roughness(deviations, place)
-            tiles = strongest(spread.in_tiles("variance", place, both=True))
-            uneven += strongest([*tiles, *spread.in_waves(place), *rough])
-            coupling += added
-    findings = [replace(x, structural=True) for x in strongest(uneven)] + strongest(biased)
+    truths = law.variance()
+    biased = [
+        x for c in np.flatnonzero(truths > moments.floor) for x in _bias(moments, c, truths[c])
+    ]
     if not freedom:
-        return Places(findings, coupling, 0.0, 0.0)
-    total, mixed, truth = sums
+        return Places(strongest(biased), Coupling(), 0.0, 0.0)
+
+    own_law = replace(law, lam=moments.variances())
+    uneven: list[Finding] = []
+    coupling = Coupling()
+    total = mixed = 0.0  # over the pixels: the variances, and the deviations times the true ones
+    for index, view in enumerate(pixels.views):
+        variance = pixels.variance(index, moments.count)
+        energy = variance.sum()
+        if view.other is None:
+            deviations = np.sqrt(variance).sum()
+            total += energy
+            mixed += deviations * math.sqrt(truths[view.plane])
+        if not energy > grid.pixels * moments.floor:
+            continue
+        place = _named(view, law.grid.channels)
+        spread = _Map.of(grid, variance, freedom, _spectrum(own_law, view), moments.floor)
+        found = strongest(spread.in_tiles("variance", place, both=True))
+        if view.other is None:
+            rough, added = spread.roughness(deviations, place)
+            found += spread.in_waves(place) + rough
+            coupling += added
+        uneven += strongest(found)
+
+    findings = [replace(x, structural=True) for x in strongest(uneven)] + strongest(biased)
+    truth = grid.pixels * truths.sum()
     mean_chi = chi_mean(freedom)
     distance = math.sqrt(max(total - 2 * mixed + truth, 0))
     noise = math.sqrt(2 * (1 - mean_chi) * total)  # its tail is heaviest if all pixels move as one
     return Places(findings, coupling, total - 2 * mixed / mean_chi + truth, distance - Z99 * noise)
 
 
-def _spectrum(law: Fourier, channel: int) -> NDArray:
-    """The spectrum (F,) of one channel."""
-    if law.basis is None:
-        return law.lam[channel].astype(float, copy=False)
-    out = np.zeros(law.grid.size)
+def _bias(moments: Moments, channel: Any, truth: float) -> list[Finding]:
+    law, count = moments.law, moments.count
+    view = moments.pixels.views[channel]
+    error = _Map.of(
+        Grid(law.grid.spatial),
+        moments.pixels.squared_mean(channel, count),
+        1,
+        _spectrum(law, view),
+        min(moments.floor, truth / count),
+    )
+    place = _named(view, law.grid.channels)
+    return strongest(error.in_tiles("squared error of the mean", place, both=count == 1))
 
-    def work(block: slice) -> None:
+
+def _named(view: View, channels: int) -> str:
+    """Words to add after a place."""
+    if any(view.lag):
+        return f", for differences of neighbours along {view.lag}"
+    if view.other is not None:
+        return f" of channel {view.plane} minus channel {view.other}"
+    return f" of channel {view.plane}" * (channels > 1)
+
+
+def _spectrum(law: Fourier, view: View) -> NDArray:
+    """A view's spectrum (F,) under a law."""
+    grid = law.grid
+    planes = np.vstack([np.eye(grid.channels), np.ones(grid.channels)])
+    colour = planes[view.plane]
+    if view.other not in (None, view.plane):
+        colour = colour - planes[view.other]
+    plane = grid.size // grid.half[0]
+    out = np.zeros(grid.half)
+
+    def work(slab: slice) -> None:
+        block = slice(slab.start * plane, slab.stop * plane)
+        flat = out[slab].reshape(-1)
         for j, lam in enumerate(law.lam[:, block]):
-            if lam.any():
-                out[block] += lam * power(bases.vector(law.basis, len(law.lam), j, block)[channel])
+            if law.basis is None:
+                flat += colour[j] ** 2 * lam
+            elif lam.any():
+                vector = bases.vector(law.basis, grid.channels, j, block)
+                flat += lam * power(np.einsum("c,cn->n", colour, vector))
+        if any(view.lag):
+            axes = zip(view.lag, grid.frequencies(slab), strict=True)
+            out[slab] *= 2 - 2 * np.real(
+                math.prod(np.exp(2j * np.pi * k * f) for k, f in axes if k)
+            )
 
-    each(work, blocks(law.grid.size))
-    return out
+    each(work, grid.slabs())
+    return out.reshape(-1)
 
 
 @dataclass(frozen=True)
