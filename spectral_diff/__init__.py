@@ -10,8 +10,8 @@ from spectral_diff.analysis.study import Study, causes, study
 from spectral_diff.analysis.sweep import Failure, sweep
 from spectral_diff.analysis.table import Table
 from spectral_diff.analysis.tune import tune, tune_schedule, tune_weight
+from spectral_diff.engine.crosscheck import RuleError
 from spectral_diff.engine.pool import get_threads, set_threads
-from spectral_diff.engine.rules import RuleError
 from spectral_diff.model import psf
 from spectral_diff.model.distance import wasserstein
 from spectral_diff.model.gaussian import Gaussian

@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from spectral_diff.analysis.minimise import in_cube, local_minimum
 from spectral_diff.analysis.search import Judge, Problems, Score, Tuned, best
 from spectral_diff.model import checks
 from spectral_diff.samplers.affine import require_affine
@@ -23,7 +24,6 @@ Weighted = TypeVar("Weighted", bound=Guided)
 Axis = Callable[[float], Any]  # maps [0, 1] onto a parameter's values
 _KNOTS = 10
 _RESTARTS = 6
-_MARGIN = 1e-3  # a descent nears its constraint from either side, so it aims inside
 _ROUGHNESS = 1e-3  # without it, log weights zigzag for a gain of a percent or two
 
 
@@ -69,7 +69,7 @@ def tune(
         return sampler.replace(**{k: axes[k](x) for k, x in zip(axes, point, strict=True)})
 
     def find(judge: Judge) -> Tuned:
-        return build(_in_cube(lambda point: judge(build(point)).cost, np.array(origin)))
+        return build(in_cube(lambda point: judge(build(point)).cost, np.array(origin)))
 
     start = build(np.array(origin)) if _outside(sampler, over) else sampler
     return best(start, problem, find, safe, device)
@@ -98,7 +98,7 @@ def tune_weight(
         def constant(point: NDArray) -> Weighted:
             return sampler.replace(weight=min(axis(point[0]), ceiling.min()))
 
-        found = constant(_in_cube(lambda x: judge(constant(x)).cost, np.array([position])))
+        found = constant(in_cube(lambda x: judge(constant(x)).cost, np.array([position])))
         return _weights_per_step(found, judge, ceiling) if per_step and steps > 1 else found
 
     return best(sampler, problem, find, safe, device)
@@ -117,9 +117,9 @@ def _weights_per_step(constant: Weighted, judge: Judge, ceiling: NDArray) -> Wei
         return Score(judge(build(knots)).cost + roughness, 1.0)
 
     bounds = [(-30, 30)] * min(_KNOTS, len(levels))
-    knots = _descend(smooth, [np.full(len(bounds), -0.2)], bounds)  # clear of the cliff
+    knots = local_minimum(smooth, [np.full(len(bounds), -0.2)], bounds)  # clear of the cliff
     for _ in range(_RESTARTS):  # a descent stalls where it meets the cliff, so step back
-        again = _descend(smooth, [knots - 0.05], bounds)
+        again = local_minimum(smooth, [knots - 0.05], bounds)
         if smooth(again).cost > smooth(knots).cost - 0.01:
             break
         knots = again
@@ -168,7 +168,7 @@ def tune_schedule(
         ends = [(-5, 3), (-5, 1), (-3, 5), (middle - 1, middle + 1), (middle, high)]
         guesses = [np.append(np.clip(x, low, high - 0.01), np.zeros(count)) for x in ends]
         bounds = [(low, high - 0.01)] * 2 + [(-4, 4)] * count
-        return build(_descend(lambda x: judge(build(x)), guesses, bounds))
+        return build(local_minimum(lambda x: judge(build(x)), guesses, bounds))
 
     levels = np.log(start.schedule.sigmas)
     if levels[0] < low - 2e-3 or levels[-1] > high + 2e-3:
@@ -211,60 +211,6 @@ def _axis(value: Any, limits: tuple[float, float]) -> tuple[Axis, float]:
     first, span = there(low), there(high) - there(low)
     position = (there(np.clip(top, low, high)) - first) / span
     return lambda x: shape * np.clip(back(first + x * span), low, high), position
-
-
-def _in_cube(cost: Callable[[NDArray], float], point: NDArray) -> NDArray:
-    """A minimum in the unit cube. Each axis is scanned whole, since the start may have diverged."""
-    from scipy.optimize import minimize, minimize_scalar
-
-    point = point.copy()
-    for i in range(len(point)):
-
-        def along(x: float, i: int = i) -> float:
-            return cost(np.where(np.arange(len(point)) == i, x, point))
-
-        coarse = min([point[i], *np.linspace(0, 1, 121)], key=along)
-        bounds = max(coarse - 1 / 120, 0), min(coarse + 1 / 120, 1)
-        fine = minimize_scalar(along, bounds=bounds, options={"xatol": 1e-7}).x
-        point[i] = min(coarse, fine, key=along)
-    if len(point) == 1:
-        return point
-    corners = [point, *(point + np.diag(np.where(point > 0.5, -0.02, 0.02)))]
-    options = {"initial_simplex": corners, "xatol": 1e-5, "fatol": 1e-5, "adaptive": True}
-    return minimize(
-        cost, point, method="Nelder-Mead", bounds=[(0, 1)] * len(point), options=options
-    ).x
-
-
-def _descend(score: Callable[[NDArray], Score], guesses: list[NDArray], bounds: list) -> NDArray:
-    """A local minimum near the best of `guesses`, among the safe points if any is met."""
-    from scipy.optimize import minimize
-
-    seen: dict[tuple, Score] = {}
-
-    def at(point: NDArray) -> Score:
-        if (key := tuple(point)) not in seen:
-            seen[key] = score(point)
-        return seen[key]
-
-    def descend(start: NDArray, *constraints: dict) -> None:
-        minimize(
-            lambda point: at(point).error,
-            start,
-            method="SLSQP",
-            bounds=bounds,
-            constraints=constraints,
-            options={"maxiter": 80, "ftol": 1e-5, "eps": 1e-6},
-        )
-
-    def lowest(measure: str) -> NDArray:
-        return np.array(min(seen, key=lambda point: getattr(seen[point], measure)))
-
-    descend(min(guesses, key=lambda point: at(point).error))
-    if at(lowest("error")).room < 0:  # so approach the edge of the safe points, from both sides
-        for start in (lowest("error"), lowest("cost")):
-            descend(start, {"type": "ineq", "fun": lambda point: at(point).room - _MARGIN})
-    return lowest("cost")
 
 
 def _curve(knots: NDArray, at: NDArray) -> NDArray:

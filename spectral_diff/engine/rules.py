@@ -2,7 +2,6 @@
 
 import functools
 import inspect
-import math
 import os
 import re
 from collections import namedtuple
@@ -19,6 +18,7 @@ from numpy.typing import NDArray
 
 from spectral_diff.engine import faithful, loops
 from spectral_diff.engine.capture import fingerprint, freeze, plain
+from spectral_diff.engine.crosscheck import CrossCheck, RuleError
 from spectral_diff.engine.jit import clone, serial
 
 Function = Callable[..., Any]
@@ -27,13 +27,8 @@ Lift = Callable[[Function], Function]  # builds one rule on another
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 HIDDEN = "solver_"  # how the fields of `t` that are not for users begin
 _KEPT_PROGRAMS = 128
-_WALKED_STEPS = 2000
 _fixed_fingerprint = functools.lru_cache(_KEPT_PROGRAMS)(fingerprint)  # for what nobody edits
 _programs: dict[str, "Program"] = {}
-
-
-class RuleError(ValueError):
-    """A user's rule cannot be compiled, or returned a value that no chain can use."""
 
 
 @functools.lru_cache(maxsize=_KEPT_PROGRAMS)
@@ -110,7 +105,6 @@ class Program:
         self._own = freeze(rule.function, lambda copy: copy)
         self.function = functools.reduce(lambda inner, lift: lift(inner), lifts, self._own)
         self._lifts = lifts
-        self._walked: set[int] = set()  # the lengths of tables whose every step was checked
         self._loops: dict[Function, Any] = {}
 
     def loop(self, template: Function) -> Any:
@@ -206,61 +200,14 @@ class Program:
         self, lam: NDArray, g: NDArray, sigma2: float, table: NDArray, result: NDArray
     ) -> None:
         """Raise a RuleError if a user's rule is at fault in this `result`, a value per mode."""
-        if self.rule.built_in:
-            return
-        broken = np.flatnonzero(~np.isfinite(result))
-        if len(broken):  # a fault in the rule, or else an overflow
-            for i in {broken[np.argmin(lam[broken] * g[broken])], broken[-1]}:
-                for row in table:
-                    self._require_usable(self._point(lam[i], g[i], sigma2, row))
-        if len(table) not in self._walked:
-            i = np.argmax(lam * g)
-            for row in table[:: math.ceil(len(table) / _WALKED_STEPS)]:
-                self._require_faithful(self._point(lam[i], g[i], sigma2, row))
-            self._walked.add(len(table))
-        modes = np.array([lam.argmin(), lam.argmax(), len(lam) // 2, g.argmin(), g.argmax()])
-        for i, share in zip(modes, (0, 1, 0.5, 1, 0), strict=True):
-            row = table[int(share * (len(table) - 1))]
-            self._require_faithful(self._point(lam[i], g[i], sigma2, row))
+        if not self.rule.built_in:
+            self._cross_check(lam, g, sigma2, table, result)
 
-    def _point(self, lam: float, g: float, sigma2: float, row: NDArray) -> tuple:
-        """A rule's arguments, as Python's floats."""
-        return float(lam), float(g), float(sigma2), step_type(self.fields)(*row.tolist())
-
-    def _require_usable(self, point: tuple) -> None:
-        value = self._in_python(point)
-        if not (value > 0 if self.rule.positive else np.isfinite(value).all()):
-            raise RuleError(f"{self.rule} returned {np.asarray(value)} {self._demand(point)}")
-
-    def _require_faithful(self, point: tuple) -> None:
-        expected = self._in_python(point)
-        found = self._guarded(self._own_compiled, *point)
-        if found == expected:
-            return
-        # Powers and `math` may differ in their last bits, and float32 constants in a few more.
-        slack = 1e-7 * (point[2] if self.rule.positive else 1.0)
-        if not np.allclose(found, expected, rtol=1e-6, atol=slack, equal_nan=True):
-            raise RuleError(
-                f"{self.rule} gives {np.asarray(expected)} in Python, but {np.asarray(found)} when "
-                f"compiled, {_place(point)}. Keep to floats, and to values that its arguments fix."
-            )
-
-    def _in_python(self, point: tuple) -> Any:
-        """The rule's value. Where plain floats overflow or divide by zero, NumPy's give inf."""
-        try:
-            with np.errstate(all="ignore"):
-                try:
-                    value = self._own(*point)
-                except ArithmeticError:
-                    value = self._own(*np.array(point[:3]), point[3]._make(np.array(point[3])))
-        except Exception as error:
-            raise RuleError(f"{self.rule} raises {error!r} {self._demand(point)}") from None
-        return math.nan if np.iscomplexobj(value) else value  # a root of a negative number
-
-    def _demand(self, point: tuple) -> str:
-        need = "above zero" if self.rule.positive else "finite"
-        return (
-            f"{_place(point)}. It must be {need} at every frequency, also where lam or g is zero."
+    @functools.cached_property
+    def _cross_check(self) -> CrossCheck:
+        compiled = functools.partial(self._guarded, self._own_compiled)
+        return CrossCheck(
+            str(self.rule), self.rule.positive, self._own, compiled, step_type(self.fields)
         )
 
     def recursion(
@@ -279,8 +226,3 @@ class Program:
         sums = np.zeros((len(table) + 1, 2))
         self.run(loops.track, lam, g, sigma2, table, state, out, sums)
         return out, sums
-
-
-def _place(point: tuple) -> str:
-    lam, g, _, t = point
-    return f"at t = {t.step:.0f}, for lam = {lam:.3g} and g = {g:.3g}"
