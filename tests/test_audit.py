@@ -210,6 +210,19 @@ def test_enormous_samples_fail_with_an_ordered_interval(grass, size):
     assert 1 < result.w2_interval[0] <= result.w2_interval[1]
 
 
+@pytest.mark.parametrize("unit", [1e-30, 1e40])
+def test_the_verdict_does_not_depend_on_the_units(grass, unit):
+    results = []
+    for scale in (1, unit):
+        prior = sd.Gaussian.from_texture(scale * grass[:24, :21])
+        problem = sd.Problem(prior, sd.psf.disc(1), 0.05 * scale, data_range=scale)
+        v = scale * grass[24:48, :21]
+        samples = problem.posterior(v).sample(16, rng=0)
+        found = sd.audit(problem, v, samples, tolerance=0.1 * scale)
+        results.append([found.p_value, found.w2_interval[1] / scale, found.samples_needed])
+    np.testing.assert_allclose(*results, rtol=1e-6)
+
+
 def test_a_tolerance_does_not_pass_on_a_lower_bound(grass):
     problem = sd.Problem(sd.Gaussian.from_texture(grass[:32, :32]), sd.psf.gaussian(1.5), 0.04)
     v = problem.observe(problem.prior.sample(rng=0), rng=1)

@@ -141,15 +141,11 @@ def _judged(moments: Moments, tolerance: float | None) -> Audit:
     tests += [*places.findings, *moments.normality.findings()]
     findings = [x for x in tests if x.p_value * len(tests) < LEVEL / 2]
 
-    # Below LEVEL, the bands and the other tests each count double. Above it the bands alone speak.
-    in_bands = banded.combined(scores)
-    p_value = min(in_bands + min(in_bands, LEVEL / 2), 1.0)
-    clauses = banded.clauses(bands, scores) if p_value < LEVEL else []
-    clauses += _beyond(findings, banded.explained(sums, moments.count) if clauses else None)
-    p_value = float(min([p_value, *(2 * len(tests) * x.p_value for x in findings)]))
+    explained = banded.explained(sums, moments.count)
+    p_value, clauses = _account(bands, scores, explained, findings, len(tests))
     if leaked:
-        p_value = 0.0
-        clauses.append(f"a part of norm {outside:.2g} off the prior's support")
+        leak = f"a part of norm {outside:.2g} off the prior's support"
+        p_value, clauses = 0.0, [*clauses, leak]
     summary = ", and ".join(clauses) or "the samples' mean is nearer the truth than chance allows"
     summary = summary if p_value < LEVEL else "no error was detected"
 
@@ -193,6 +189,20 @@ def _judged(moments: Moments, tolerance: float | None) -> Audit:
         lower_bound=lower_bound,
         findings=tuple(x.text for x in findings),
     )
+
+
+def _account(
+    bands: list[Band], scores: NDArray, explained: float, findings: list[Finding], tests: int
+) -> tuple[float, list[str]]:
+    """One p-value for the bands and the findings of some `tests`, and what is wrong in words.
+
+    Below LEVEL, the bands and the other tests each count double. Above it the bands alone speak.
+    """
+    in_bands = banded.combined(scores)
+    p_value = min(in_bands + min(in_bands, LEVEL / 2), 1.0)
+    clauses = banded.clauses(bands, scores) if p_value < LEVEL else []
+    clauses += _beyond(findings, explained if clauses else None)
+    return float(min([p_value, *(2 * tests * x.p_value for x in findings)])), clauses
 
 
 def _beyond(findings: list[Finding], explained: float | None) -> list[str]:
