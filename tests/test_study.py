@@ -205,7 +205,8 @@ def test_a_noiseless_chain_is_accurate_up_to_its_cliff():
     means = [sampler.replace(weight=x).law(problem, [1.0]).mean[0] for x in weights]
     assert np.ptp(means) < 1e-6
     beyond = sampler.replace(weight=1.02 * cliff)
-    for call in (beyond.law, partial(beyond.snapshots, times=[500])):
+    snapshots = [partial(beyond.snapshots, times=x) for x in ([500], range(0, 1000, 5))]
+    for call in (beyond.law, *snapshots):
         with pytest.raises(sd.DivergenceError):
             call(problem, [1.0])
 

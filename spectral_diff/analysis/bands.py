@@ -38,11 +38,7 @@ class Band:
 
 def band_numbers(grid: Grid) -> NDArray:
     """Each frequency's band, (F,)."""
-
-    def number(axes: list[NDArray]) -> NDArray:
-        return _BAND_OF_RING[(64 * np.sqrt(sum(f**2 for f in axes))).astype(int)]
-
-    return grid.tabulate(number).astype(np.uint16)
+    return _BAND_OF_RING.astype(np.uint16)[(64 * grid.radius()).astype(np.uint8)]
 
 
 @kernel

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from spectral_diff.analysis.calibration import Calibration
 from spectral_diff.analysis.curves import squared_curves
 from spectral_diff.analysis.maps import Maps
-from spectral_diff.analysis.table import Table
+from spectral_diff.analysis.table import Table, marked_name
 from spectral_diff.engine.memory import require_memory
 from spectral_diff.engine.pool import summed
 from spectral_diff.model import checks
@@ -80,9 +80,7 @@ class Result:
     @property
     def label(self) -> str:
         """The name, marked if the chain diverges or blows up."""
-        if self.diverged:
-            return f"{self.name} (diverged)"
-        return f"{self.name} (blows up)" if self.blows_up else self.name
+        return marked_name(self)
 
 
 Report = Table[Result]
@@ -123,7 +121,7 @@ def compare(
     if calibration:
         columns |= {"KL": "kl", "PSNR": "psnr", "95% holds": "coverage"}
         context["peak"] = problem.peak
-    columns = {"sampler": "label", **columns, "steps": "steps", "ᾱ_T": "abar_T"}
+    columns = {"sampler": "name", **columns, "steps": "steps", "ᾱ_T": "abar_T"}
     notes = [caption(context)]
     if any(row.blows_up and not row.diverged for row in rows):
         notes.append(_BLOWS_UP)

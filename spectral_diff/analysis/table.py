@@ -82,10 +82,17 @@ class Table(Generic[Row]):
         )
 
 
+def marked_name(row: Any) -> str:
+    """A row's name, marked if its chain diverges or blows up."""
+    if getattr(row, "diverged", False):
+        return f"{row.name} (diverged)"
+    return f"{row.name} (blows up)" if getattr(row, "blows_up", False) else row.name
+
+
 def _cell(row: Any, key: str) -> str:
     value = getattr(row, key)
-    if key == "name" and getattr(row, "diverged", False):
-        return f"{value} (diverged)"
+    if key == "name":
+        return marked_name(row)
     if isinstance(value, tuple):
         return ", ".join(f"{x:.3g}" for x in value)
     if isinstance(value, float):

@@ -150,24 +150,27 @@ class Affine(Sampler):
             modes, generator = problem.modes(part), streams(part[0], part[1].start)
             law = chain.start(modes)
             y = out[taken == 0, *part] = _draw(modes, law, v[part], generator)
+            watched = chain.feels_round_off(modes)
+            jump: Any = None
             for first, last in itertools.pairwise(sorted({0, steps, *taken})):
                 rows = slice(first, last)
-                jump = chain.jump(modes, rows)
+                jump = chain.continued(jump, chain.jump(modes, rows, watched=watched))
                 law = chain.carry(modes, law, jump, rows)
                 from_zero = chain.carry(modes, Response.zero(modes), jump, rows)
                 y = jump[0] * y + _draw(modes, from_zero, v[part], generator)
                 out[taken == last, *part] = y
-            if chain.feels_round_off(modes):  # which the separate jumps do not show
-                self._output(chain, modes)
-            elif chain.diverged(modes, law, jump):
-                raise self.divergence()
+            self._require_stable(chain, modes, law, jump)
 
         each(work, chain.parts(problem), self.name)
         return self._image(form.synthesise(out))
 
     def _output(self, chain: Chain, modes: Modes) -> Response:
         jump = chain.judged_jump(modes)
-        output = chain.output(modes, jump)
+        return self._require_stable(chain, modes, chain.output(modes, jump), jump)
+
+    def _require_stable(
+        self, chain: Chain, modes: Modes, output: Response, jump: NDArray
+    ) -> Response:
         if chain.diverged(modes, output, jump):
             raise self.divergence()
         return output

@@ -154,6 +154,14 @@ class Chain:
         """The `jump` of all steps, watched if `excess` needs that."""
         return self.jump(modes, watched=self.feels_round_off(modes))
 
+    def continued(self, earlier: NDArray | None, jump: NDArray) -> NDArray:
+        """`jump`, with a growth that also counts the errors made during the `earlier` one."""
+        if earlier is None or len(jump) <= _GROWTH:
+            return jump
+        joined = jump.copy()
+        joined[_GROWTH] = np.fmax(jump[_GROWTH], jump[0] ** 2 * earlier[_GROWTH])
+        return joined
+
     def feels_round_off(self, modes: Modes) -> bool:
         """Whether amplified round-off could outweigh the chain's own noise."""
         return not self.noisy and self.may_amplify(modes)

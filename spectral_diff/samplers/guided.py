@@ -73,7 +73,7 @@ class Guided(Affine):
     def _columns(self) -> dict[str, NDArray]:
         return self.solver.columns(self.schedule)
 
-    def _noisy(self) -> bool:
+    def _adds_noise(self) -> bool:
         noise = self._table[:-1, self._fields.index("solver_c")]  # no step amplifies the last one's
         return bool((noise > 1e-4).all())
 

@@ -49,6 +49,7 @@ class Sampler(Frozen):
     _params: dict[str, Any]
     _fields: tuple[str, ...]
     _table: NDArray
+    _noisy: bool
 
     def __init__(self) -> None:
         raise TypeError("Sampler is a base class. Make your own with sd.Guided or sd.Affine.")
@@ -93,6 +94,7 @@ class Sampler(Frozen):
         for i, column in enumerate(columns.values()):
             table[::-1, i] = column
         self._set(_params=params, _fields=tuple(columns), _table=table)
+        self._set(_noisy=self._adds_noise())
 
     def _checked_option(self, key: str, value: Any) -> Any:
         kinds = {"name": str, "schedule": Schedule, "solver": Solver}
@@ -107,7 +109,7 @@ class Sampler(Frozen):
     def _columns(self) -> dict[str, NDArray]:
         return self.schedule.columns()
 
-    def _noisy(self) -> bool:
+    def _adds_noise(self) -> bool:
         """Whether its steps are known to add noise that dwarfs round-off."""
         return False
 
@@ -130,7 +132,7 @@ class Sampler(Frozen):
         data_range = checks.instance(problem, "problem", Problem).data_range
         step = self._rule.program(self._fields, *self._lifts, *lifts)
         start = None if self._start is None else self._start.program(self._fields)
-        traits = self._guided, self._noisy(), self._cut(problem)
+        traits = self._guided, self._noisy, self._cut(problem)
         return Chain(step, start, self._table, data_range, *traits, device)
 
     def run(
