@@ -53,7 +53,7 @@ class Inputs:
     def command(self, *words):
         np.save(image := os.path.join(self.folder, "in.npy"), self.blurred)
         np.save(psf := os.path.join(self.folder, "psf.npy"), self.psf)
-        line = [sys.executable, "-c", "from spectral_diff.faces.cli import run; run()", *words]
+        line = [sys.executable, "-c", "from spectral_diff.commands.cli import run; run()", *words]
         line += [image, "--psf", psf, "--force", *(["--channel-axis", "-1"] if self.axis else [])]
         return partial(subprocess.run, line, check=True, capture_output=True, cwd=self.folder)
 

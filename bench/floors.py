@@ -38,7 +38,7 @@ def units(x, axis):
 
     def mapped(function, values):
         out = np.empty_like(values)
-        pool.each(lambda part: function(values[part], out[part]), pool.blocks(len(values), 1 << 18))
+        pool.each(lambda part: function(values[part], out[part]), pool.chunks(len(values), 1 << 18))
 
     jobs = {
         "forward": lambda: fft.forward(stack, float),

@@ -4,21 +4,21 @@ import importlib
 from types import ModuleType
 
 from spectral_diff import dense
-from spectral_diff.analysis.audit import Audit, assert_samples, audit
+from spectral_diff.analysis.audit.audit import Audit, assert_samples, audit
 from spectral_diff.analysis.compare import Result, compare
 from spectral_diff.analysis.study import Study, causes, study
 from spectral_diff.analysis.sweep import Failure, sweep
 from spectral_diff.analysis.table import Table
-from spectral_diff.analysis.tune import tune, tune_schedule, tune_weight
-from spectral_diff.engine.crosscheck import RuleError
+from spectral_diff.analysis.tuning.tune import tune, tune_schedule, tune_weight
+from spectral_diff.backends.rules.crosscheck import RuleError
 from spectral_diff.engine.pool import get_threads, set_threads
 from spectral_diff.model import psf
 from spectral_diff.model.distance import wasserstein
 from spectral_diff.model.gaussian import Gaussian
 from spectral_diff.model.problem import Problem
 from spectral_diff.model.units import convert
-from spectral_diff.restore.conjugate import ConvergenceError
 from spectral_diff.restore.deblur import Deblurred, deblur, fit
+from spectral_diff.restore.unseen.conjugate import ConvergenceError
 from spectral_diff.samplers.affine import Affine, Solution, exact_start
 from spectral_diff.samplers.chain import DivergenceError
 from spectral_diff.samplers.cliff import Stability, stability, stability_limit

@@ -9,7 +9,7 @@ from matplotlib.colors import LogNorm
 from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
-from spectral_diff.analysis.audit import Audit
+from spectral_diff.analysis.audit.audit import Audit
 from spectral_diff.analysis.compare import Report, Result
 from spectral_diff.engine.noise import Seed
 from spectral_diff.model import checks

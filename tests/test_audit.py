@@ -9,7 +9,7 @@ from scipy import stats
 
 import spectral_diff as sd
 from spectral_diff import dense
-from spectral_diff.analysis.moments import Moments
+from spectral_diff.analysis.audit.moments import Moments
 
 CORRELATED = np.array([[1, 0.9, 0.8], [0.9, 1, 0.9], [0.8, 0.9, 1]])
 

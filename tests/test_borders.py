@@ -11,13 +11,13 @@ from scipy import signal
 
 import spectral_diff as sd
 from spectral_diff import dense
-from spectral_diff.restore import conjugate
-from spectral_diff.restore.field import Field, corner
-from spectral_diff.restore.frame import Frame
+from spectral_diff.restore.unseen import conjugate
+from spectral_diff.restore.unseen.border import BorderSolver
+from spectral_diff.restore.unseen.field import Field, corner
 
 
 def solver(kind, problem, shape):
-    with mock.patch.object(Frame, "suits", return_value=kind == "frame"):
+    with mock.patch.object(BorderSolver, "suits", return_value=kind == "border"):
         return Field(problem, shape, None)
 
 
@@ -39,7 +39,7 @@ def crops(draw):
     return size, tuple(n if i == whole else draw(st.integers(1, n - 1)) for i, n in enumerate(size))
 
 
-@pytest.mark.parametrize("kind", ["frame", "gaps"])
+@pytest.mark.parametrize("kind", ["border", "gaps"])
 @given(crops(), st.integers(0, 99))
 def test_a_filled_border_is_the_conditional_mean(kind, crop, seed):
     (size, shape), rng = crop, np.random.default_rng(seed)
@@ -65,7 +65,7 @@ def test_the_solves_agree_over_many_tiles(size, shape, sigma, monkeypatch):
     expected = filled(solver("gaps", problem, shape), v, 1e-4)
     # Round-off where the strips cross must not hold the solve back at the smaller σ.
     monkeypatch.setattr(conjugate, "MOST_ITERATIONS", 60)
-    found = filled(solver("frame", problem, shape), v, 1e-4)
+    found = filled(solver("border", problem, shape), v, 1e-4)
     close(found[corner(shape)], v[corner(shape)], 1e-13)
     close(found, expected, 1e-4 * 0.2)  # no pixel's deviation exceeds the prior's
 

@@ -18,8 +18,8 @@ from PIL import Image, ImageCms
 from typer.testing import CliRunner
 
 import spectral_diff as sd
-from spectral_diff.faces.cli import app
-from spectral_diff.faces.reading import read_picture, read_psf
+from spectral_diff.commands.cli import app
+from spectral_diff.commands.reading import read_picture, read_psf
 
 RGB = iio.imread(Path(__file__).parent / "data/chelsea.png")[:48, :56]
 GREY, DEEP = RGB[..., 1].copy(), RGB.astype(np.uint16) * 256 + RGB[::-1]
@@ -252,7 +252,7 @@ def test_mistakes_get_one_line_and_lose_nothing():
 
 def command(line, **variables):
     """The installed entry point, in a process of its own."""
-    code = "from spectral_diff.faces.cli import run; run()"
+    code = "from spectral_diff.commands.cli import run; run()"
     arguments = [sys.executable, "-c", code, *line.split()]
     return subprocess.run(arguments, capture_output=True, env=os.environ | variables)
 

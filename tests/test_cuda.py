@@ -12,7 +12,7 @@ from cases import close, fixed_case
 from numba import cuda
 
 import spectral_diff as sd
-from spectral_diff.engine import cuda as driver
+from spectral_diff.backends.rules import cuda as driver
 
 SHORT = sd.Schedule.linear().respace(6)
 

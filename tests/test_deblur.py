@@ -12,7 +12,8 @@ from scipy import signal
 
 import spectral_diff as sd
 from spectral_diff import dense
-from spectral_diff.restore import conjugate, uncertainty
+from spectral_diff.restore import uncertainty
+from spectral_diff.restore.unseen import conjugate
 
 DATA = Path(__file__).parent / "data"
 SPOT = sd.psf.gaussian(1.5)

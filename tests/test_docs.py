@@ -7,7 +7,7 @@ import pytest
 from typer.testing import CliRunner
 
 import spectral_diff as sd
-from spectral_diff.faces.cli import app
+from spectral_diff.commands.cli import app
 
 ROOT = Path(__file__).parents[1]
 

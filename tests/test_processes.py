@@ -258,12 +258,13 @@ def test_a_law_and_a_sample_peak_under_eight_images(shape, axis, threads):
 LAYERS = {
     "engine": 0,
     "model": 1,
-    "samplers": 2,
-    "analysis": 3,
-    "restore": 3,
-    "faces": 4,
-    "plot": 4,
-    "torch": 4,
+    "backends": 2,
+    "samplers": 3,
+    "analysis": 4,
+    "restore": 4,
+    "commands": 5,
+    "plot": 5,
+    "torch": 5,
 }
 
 
@@ -274,10 +275,10 @@ def test_imports_point_down_the_layers():
         names = {x.module for x in nodes if isinstance(x, ast.ImportFrom)}
         names |= {alias.name for x in nodes if isinstance(x, ast.Import) for alias in x.names}
         assert "pyfftw" not in names or path.name == "fftw.py"
-        assert home == "engine" or not any(name.startswith("numba") for name in names)
+        assert home in ("engine", "backends") or not any(name.startswith("numba") for name in names)
         ours = [name.split(".") for name in names if name.startswith("spectral_diff")]
         if home == "dense":
             assert not ours
         elif home != "__init__":
-            for layer in (parts[1] if len(parts) > 1 else "faces" for parts in ours):
+            for layer in (parts[1] if len(parts) > 1 else "commands" for parts in ours):
                 assert layer == home or LAYERS[layer] < LAYERS[home], (path, layer)

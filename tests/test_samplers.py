@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 import spectral_diff as sd
 from spectral_diff import dense
-from spectral_diff.engine import loops, rules
+from spectral_diff.backends.rules import loops, program
 
 SHORT = sd.Schedule.linear().respace(50)
 
@@ -159,7 +159,7 @@ def test_samplers_are_immutable_values():
 
 @pytest.mark.parametrize("sampler", [sd.DPS(0.1), sd.PiGDM(), sd.CGDM()], ids=repr)
 def test_the_recursion_is_vectorised(sampler, problem, monkeypatch):
-    monkeypatch.setattr(rules, "_programs", {})
+    monkeypatch.setattr(program, "_programs", {})
     # The assembly of code that came from the disk cache can't be read.
     monkeypatch.setattr("numba.core.dispatcher.Dispatcher.enable_caching", lambda self: None)
     sampler.solve(problem)

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 import spectral_diff as sd
 from spectral_diff import dense
-from spectral_diff.analysis import search
+from spectral_diff.analysis.tuning import search
 from spectral_diff.model.sketch import sketch
 
 SHORT = sd.Schedule.linear().respace(100)

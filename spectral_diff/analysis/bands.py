@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from spectral_diff.analysis.evidence.finding import deviance, shown
+from spectral_diff.analysis.audit.evidence.finding import deviance, shown
 from spectral_diff.engine.jit import kernel
 from spectral_diff.model.grid import Grid
 

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from spectral_diff.engine.jit import kernel
-from spectral_diff.engine.pool import BLOCK, blocks, each
+from spectral_diff.engine.pool import CHUNK, chunks, each
 from spectral_diff.model.grid import Part
 from spectral_diff.model.modes import Modes, Response
 from spectral_diff.model.problem import Problem
@@ -64,7 +64,7 @@ class Calibration:
 
         # Two values with a bin's mean and variance stand for its pixels, to better than 1e-9.
         def covered(row: NDArray, reach: float, scale: float) -> float:
-            parts = blocks(len(row), 16 * BLOCK)
+            parts = chunks(len(row), 16 * CHUNK)
             sums = np.sum(each(lambda x: _binned(row[x], reach, scale), parts), axis=0)
             bins = np.flatnonzero(sums[:, 0])
             count, first, second = sums[bins].T

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from spectral_diff.engine.pool import blocks, each
+from spectral_diff.engine.pool import chunks, each
 from spectral_diff.model.grid import Grid
 
 
@@ -44,7 +44,7 @@ class Maps:
             terms = (1, radius[block], *summed)
             return np.array([np.bincount(ring, weight * x, density + 1) for x in terms])
 
-        sums = np.sum(each(work, blocks(grid.size)), axis=0)
+        sums = np.sum(each(work, chunks(grid.size)), axis=0)
         centres, *rings = sums[1:, sums[0] > 0] / sums[0, sums[0] > 0]
         bias, spread = (grid.unfold(half) for half in squares[:, 0])
         return cls(bias, spread, centres, np.sqrt(rings[0]), np.sqrt(rings[1]))

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from spectral_diff.engine.jit import kernel
-from spectral_diff.engine.pool import BLOCK, blocks, each
+from spectral_diff.engine.pool import CHUNK, chunks, each
 
 
 def power(z: NDArray) -> NDArray:
@@ -32,9 +32,9 @@ def clear_below(z: NDArray, floor: float) -> None:
             z[i] = 0
 
 
-def slabs(shape: tuple[int, ...], size: int = 4 * BLOCK) -> list[slice]:
+def slabs(shape: tuple[int, ...], size: int = 4 * CHUNK) -> list[slice]:
     """Slices that cut the first axis of an array into pieces of about `size` elements."""
-    return blocks(shape[0], size // math.prod(shape[1:]))
+    return chunks(shape[0], size // math.prod(shape[1:]))
 
 
 def scaled(values: NDArray, factor: float = 1, shift: float = 0, dtype: Any = None) -> NDArray:
@@ -69,7 +69,7 @@ def mix(
         for row, target, offset in zip(matrix, out, high, strict=True):
             target[slab] = sum((row[j] * centred[j] for j in np.flatnonzero(row)), offset[slab])
 
-    each(work, slabs(out[0].shape, BLOCK))
+    each(work, slabs(out[0].shape, CHUNK))
 
 
 def taken(values: NDArray, index: NDArray) -> NDArray:
@@ -77,14 +77,14 @@ def taken(values: NDArray, index: NDArray) -> NDArray:
     out = np.empty(len(index), values.dtype)
     each(
         lambda part: values.take(index[part], out=out[part], mode="clip"),
-        blocks(len(index), 4 * BLOCK),
+        chunks(len(index), 4 * CHUNK),
     )
     return out
 
 
 def add_at(out: NDArray, index: NDArray, values: NDArray, keep: float = 1.0) -> None:
     """out[index] = keep·out[index] + values, for flat arrays and indices that do not repeat."""
-    each(lambda part: _add_at(out, index[part], values[part], keep), blocks(len(index), 4 * BLOCK))
+    each(lambda part: _add_at(out, index[part], values[part], keep), chunks(len(index), 4 * CHUNK))
 
 
 @kernel
@@ -101,7 +101,7 @@ def magnitude(values: NDArray) -> float:
             part = np.ravel(part, "K").view(part.real.dtype)
         return max(float(part.max()), -float(part.min()))
 
-    if values.size <= 4 * BLOCK:
+    if values.size <= 4 * CHUNK:
         return largest(values)
     outermost = np.argmax(np.abs(values.strides) * np.greater(values.shape, 1))
     values = values.swapaxes(0, int(outermost))

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from spectral_diff.engine.fft import Update
 from spectral_diff.engine.jit import kernel
-from spectral_diff.engine.pool import BLOCK, blocks, each
+from spectral_diff.engine.pool import CHUNK, chunks, each
 
 Basis = NDArray | None
 RUN = 256  # frequencies that a kernel works on together
@@ -65,7 +65,7 @@ def rotated(basis: Basis, x: NDArray, *, back: bool = False) -> NDArray:
         out[:, block] = x[:, block]
         rotate_block(basis, out, block, back=back)
 
-    each(work, blocks(x.shape[1], BLOCK // 2))
+    each(work, chunks(x.shape[1], CHUNK // 2))
     return out
 
 

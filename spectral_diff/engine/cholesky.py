@@ -10,7 +10,7 @@ from numba.extending import register_jitable
 from numpy.typing import DTypeLike, NDArray
 
 from spectral_diff.engine.jit import kernel
-from spectral_diff.engine.pool import blocks, each
+from spectral_diff.engine.pool import chunks, each
 
 _LANES = 32  # a group has a multiple of this many systems; with fewer, LLVM does not vectorise
 
@@ -33,12 +33,12 @@ class Factors:
         self._factors = np.empty((groups, size * (size + 1) // 2, parts, lanes), dtype)
         self._scales = np.pad(1 / values[layout[0, 0]].real.sum(axis=0), (0, lanes), "edge")
         arguments = _parts(values), layout, self._scales, ridge, self._factors
-        each(lambda x: _factorise(*arguments, x.start, x.stop), blocks(groups, 2**21 // size**3))
+        each(lambda x: _factorise(*arguments, x.start, x.stop), chunks(groups, 2**21 // size**3))
 
     def solve(self, x: NDArray, out: NDArray) -> NDArray:
         """Solve for the right-hand sides x (size, n). `out` may be x."""
         arguments = self._factors, self._scales, _parts(x), _parts(out)
-        parts = blocks(len(self._factors), 2**15 // len(x) ** 2)
+        parts = chunks(len(self._factors), 2**15 // len(x) ** 2)
         each(lambda part: _solve(*arguments, part.start, part.stop), parts)
         return out
 

@@ -7,7 +7,7 @@ from spectral_diff.engine.arrays import power, scaled
 from spectral_diff.engine.basis import RUN, Basis
 from spectral_diff.engine.jacobi import eigh
 from spectral_diff.engine.jit import kernel
-from spectral_diff.engine.pool import BLOCK, blocks, each
+from spectral_diff.engine.pool import CHUNK, chunks, each
 
 
 @kernel
@@ -46,7 +46,7 @@ def rank_one(x: NDArray, floor: float) -> tuple[NDArray, Basis]:
     def colour(part: slice) -> None:
         _align(x, values[0], part.start, part.stop, floor)
 
-    each(grey if len(x) == 1 else colour, blocks(x.shape[1]))
+    each(grey if len(x) == 1 else colour, chunks(x.shape[1]))
     return values, None if len(x) == 1 else x
 
 
@@ -66,7 +66,7 @@ def diagonalise(matrices: NDArray, scale: float = 1.0) -> tuple[NDArray, Basis]:
         found, basis[..., block] = eigh(matrices[..., block])
         values[:, block] = scale * found * (np.abs(found) > round_off(values.dtype) * found[0])
 
-    each(work, blocks(values.shape[1], BLOCK // channels**2), "Diagonalising")
+    each(work, chunks(values.shape[1], CHUNK // channels**2), "Diagonalising")
     return values, basis
 
 

@@ -16,7 +16,7 @@ from numpy.typing import DTypeLike, NDArray
 from spectral_diff.engine import fftw
 from spectral_diff.engine.arrays import slabs
 from spectral_diff.engine.jit import kernel
-from spectral_diff.engine.pool import blocks, each
+from spectral_diff.engine.pool import chunks, each
 
 _TILE = 1 << 15  # elements in a tile
 _ROWS = 32  # in a tile of long rows, so that the transposed copy moves several cache lines at once
@@ -120,7 +120,7 @@ def _gather(tile: NDArray, spectra: NDArray, item: int, row: int, scale: float) 
 def _tiles(count: int, rows: int, length: int) -> list[tuple[slice, slice]]:
     """Items and rows. Items vary fastest, since interleaved channels share their cache lines."""
     height = max(_TILE // length, min(_ROWS, fftw.KEPT_TILE // length), 1)
-    tiles = itertools.product(blocks(rows, height), blocks(count, height // rows))
+    tiles = itertools.product(chunks(rows, height), chunks(count, height // rows))
     return [(items, rows) for rows, items in tiles]
 
 
@@ -171,7 +171,7 @@ def _inverse_rows(spectra: NDArray, shape: tuple[int, ...]) -> NDArray:
 
 def _planes(planes: NDArray, inverse: bool) -> None:
     """Transform (images, planes, *plane) along each plane, in place, a tile at a time."""
-    for part in blocks(planes.shape[1], _TILE // 2 // planes[:, 0].size):
+    for part in chunks(planes.shape[1], _TILE // 2 // planes[:, 0].size):
         tile = planes[:, part]
         plan = fftw.plan((len(tile) * tile.shape[1], *tile.shape[2:]), tile.dtype, inverse)
         plan.source.reshape(tile.shape)[...] = tile
@@ -206,5 +206,5 @@ def _sweep(
             _planes(tile[:, c], inverse=True)
 
     depth = 2 * _TILE // size
-    each(work, list(itertools.product(blocks(len(new), depth // count), blocks(count, depth))))
+    each(work, list(itertools.product(chunks(len(new), depth // count), chunks(count, depth))))
     return target

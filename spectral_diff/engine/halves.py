@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from spectral_diff.engine.jit import kernel
-from spectral_diff.engine.pool import BLOCK, blocks, each
+from spectral_diff.engine.pool import CHUNK, chunks, each
 
 _WIDTH = 256  # columns that are transposed together
 
@@ -39,7 +39,7 @@ def asymmetry(full: NDArray, shape: tuple[int, ...], top: float, noise: float) -
         # Squared moduli from a float32 FFT have errors of this size.
         return gap.max(where=gap > noise + 1e-6 * np.sqrt(np.abs(own) * top), initial=0)
 
-    return max(each(work, blocks(len(opposite), BLOCK // rows[:, 0].size)))
+    return max(each(work, chunks(len(opposite), CHUNK // rows[:, 0].size)))
 
 
 def unfold(half: NDArray, shape: tuple[int, ...]) -> NDArray:
@@ -63,7 +63,7 @@ def _opposite(shape: tuple[int, ...]) -> NDArray:
 
 
 def _strips(rows: int, width: int) -> list[slice]:
-    return blocks(rows, max(64, 4 * BLOCK // width))
+    return chunks(rows, max(64, 4 * CHUNK // width))
 
 
 @kernel

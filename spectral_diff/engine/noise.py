@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from spectral_diff.engine.pool import BLOCK, blocks, each
+from spectral_diff.engine.pool import CHUNK, chunks, each
 
 Seed = Any  # whatever np.random.default_rng takes
 
@@ -38,6 +38,6 @@ def white(streams: Streams, key: int, shape: tuple[int, ...]) -> NDArray:
     flat = out.reshape(-1)
     each(
         lambda part: streams(key, part.start).standard_normal(out=flat[part]),
-        blocks(len(flat), 2 * BLOCK),
+        chunks(len(flat), 2 * CHUNK),
     )
     return out

@@ -24,7 +24,7 @@ from spectral_diff.engine.progress import progress
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-BLOCK = 1 << 15  # elements for which a few NumPy temporaries stay in cache
+CHUNK = 1 << 15  # elements for which a few NumPy temporaries stay in cache
 _threads: int | None = None
 _local = threading.local()
 
@@ -66,7 +66,7 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_executor.cache_clear)  # threads do not survive a fork
 
 
-def blocks(size: int, length: int = BLOCK) -> list[slice]:
+def chunks(size: int, length: int = CHUNK) -> list[slice]:
     """Cut range(size) into slices of at most `length`."""
     length = max(1, length)
     return [slice(start, min(start + length, size)) for start in range(0, size, length)]
@@ -120,7 +120,7 @@ def each(
     return results
 
 
-def aside(function: Callable[[], Result]) -> Result:
+def interruptibly(function: Callable[[], Result]) -> Result:
     """Run one long call that releases the GIL on its own thread, so Ctrl-C need not wait."""
     executor = ThreadPoolExecutor(1)
     try:

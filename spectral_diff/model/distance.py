@@ -9,7 +9,7 @@ from spectral_diff.engine import basis as bases
 from spectral_diff.engine.arrays import power
 from spectral_diff.engine.jacobi import orthogonalise
 from spectral_diff.engine.jit import kernel
-from spectral_diff.engine.pool import BLOCK, blocks, each
+from spectral_diff.engine.pool import CHUNK, chunks, each
 from spectral_diff.model import checks
 from spectral_diff.model.fourier import Fourier
 from spectral_diff.model.gaussian import Gaussian
@@ -79,4 +79,4 @@ def _bures(a: Fourier, b: Fourier) -> float:
         gaps = turned - matched, other - bases.product(matched, bases.adjoint(left))
         return (a.grid.weights(block) * sum(power(x).sum(axis=(0, 1)) for x in gaps)).sum()
 
-    return sum(each(work, blocks(a.grid.size, BLOCK // a.grid.channels**2), "Distance"))
+    return sum(each(work, chunks(a.grid.size, CHUNK // a.grid.channels**2), "Distance"))

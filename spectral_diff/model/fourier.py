@@ -11,7 +11,7 @@ from spectral_diff.engine import basis as bases
 from spectral_diff.engine.arrays import magnitude, power, scaled
 from spectral_diff.engine.memory import require_memory
 from spectral_diff.engine.noise import Seed, Streams, normal
-from spectral_diff.engine.pool import BLOCK, blocks, each
+from spectral_diff.engine.pool import CHUNK, chunks, each
 from spectral_diff.model import checks
 from spectral_diff.model.grid import Grid, Part
 
@@ -121,7 +121,7 @@ class Fourier:
             root = bases.factor(self.basis, self.lam, block)
             bases.product(root, bases.adjoint(root), out[..., block])
 
-        each(work, blocks(self.grid.size, BLOCK // channels))
+        each(work, chunks(self.grid.size, CHUNK // channels))
         return out
 
     def sample(self, count: int, rng: Seed) -> NDArray:
@@ -149,6 +149,6 @@ class Fourier:
                 np.multiply(z, np.sqrt(lam / grid.weights(block)), out=out, casting="same_kind")
             out[:, : len(mu)] += mu
 
-        groups = blocks(count, BLOCK // grid.size)
+        groups = chunks(count, CHUNK // grid.size)
         each(work, [(items, part) for items in groups for part in grid.parts()], "Sampling")
         return modes

@@ -10,7 +10,7 @@ from numpy.typing import DTypeLike, NDArray
 from spectral_diff.engine import fft, halves
 from spectral_diff.engine.arrays import slabs
 from spectral_diff.engine.basis import Basis, rotate_block, rotation
-from spectral_diff.engine.pool import BLOCK, blocks, each
+from spectral_diff.engine.pool import CHUNK, chunks, each
 from spectral_diff.model import checks
 
 Part = tuple[int, slice]  # a channel and a block of frequencies: an index into a (C, F) array
@@ -117,8 +117,8 @@ class Grid:
         """The image after `update(modes, part)` has changed each block of its modes in place."""
 
         def work(waves: NDArray, planes: slice) -> None:
-            for start in range(planes.start, planes.stop, BLOCK):
-                rotate_block(basis, waves, block := slice(start, min(start + BLOCK, planes.stop)))
+            for start in range(planes.start, planes.stop, CHUNK):
+                rotate_block(basis, waves, block := slice(start, min(start + CHUNK, planes.stop)))
                 for channel, modes in enumerate(waves[0]):
                     update(modes[block], (channel, block))
                 rotate_block(basis, waves, block, back=True)
@@ -132,9 +132,9 @@ class Grid:
         """The image with each block of its modes multiplied by `gain(part)`."""
         return self.filter(image, lambda y, part: np.multiply(y, gain(part), out=y), basis)
 
-    def parts(self, length: int = BLOCK) -> list[Part]:
+    def parts(self, length: int = CHUNK) -> list[Part]:
         """Indices that cut a (C, F) array into blocks."""
-        return [(c, block) for c in range(self.channels) for block in blocks(self.size, length)]
+        return [(c, block) for c in range(self.channels) for block in chunks(self.size, length)]
 
     def weights(self, block: slice) -> NDArray:
         """How many frequencies each entry stands for: 1 where −f is stored too, otherwise 2."""
@@ -157,7 +157,7 @@ class Grid:
 
     def slabs(self) -> list[slice]:
         """Slices that cut the first axis of `half` into blocks."""
-        return slabs(self.half, BLOCK)
+        return slabs(self.half, CHUNK)
 
     def frequencies(self, slab: slice = slice(None)) -> list[NDArray]:
         """Cycles per pixel along each spatial axis, as arrays that broadcast to `half`[slab]."""
@@ -181,12 +181,12 @@ class Grid:
             if kept:
                 rows[..., kept:] = values[..., n - kept : 0 : -1]
 
-        each(work, slabs(self.half, 4 * BLOCK))
+        each(work, slabs(self.half, 4 * CHUNK))
         return out.reshape(-1)
 
     def total(self, values: NDArray) -> float:
         """The sum of values (F,) with their `weights`, which are 2 but in the end planes."""
-        parts, plane = blocks(self.size, 8 * BLOCK), self.size // self.half[0]
+        parts, plane = chunks(self.size, 8 * CHUNK), self.size // self.half[0]
         ends = [values[:plane], values[-plane:]] if self.spatial[-1] % 2 == 0 else [values[:plane]]
         whole = sum(each(lambda block: values[block].sum(dtype=float), parts))
         return 2 * whole - sum(x.sum(dtype=float) for x in ends)

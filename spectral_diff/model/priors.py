@@ -10,7 +10,7 @@ from spectral_diff.engine import basis as bases
 from spectral_diff.engine import eigen, fft
 from spectral_diff.engine.arrays import magnitude
 from spectral_diff.engine.memory import require_memory
-from spectral_diff.engine.pool import BLOCK, blocks, each
+from spectral_diff.engine.pool import CHUNK, chunks, each
 from spectral_diff.model import checks
 from spectral_diff.model.checks import ArrayIn
 from spectral_diff.model.fourier import Fourier
@@ -56,7 +56,7 @@ def _require_hermitian(matrices: NDArray, top: float, name: str) -> None:
         return magnitude(matrices[..., block] - bases.adjoint(matrices[..., block]))
 
     plain = len(matrices) == 1 and matrices.dtype.kind == "f"
-    parts = blocks(matrices.shape[-1], BLOCK // len(matrices) ** 2)
+    parts = chunks(matrices.shape[-1], CHUNK // len(matrices) ** 2)
     if not plain and max(each(asymmetry, parts)) > 1e-5 * top:
         raise ValueError(
             f"{name} is not symmetric, so it is no covariance. Put lag or frequency zero at index "
@@ -74,7 +74,7 @@ def from_matrices(
 ) -> Fourier:
     """From covariances `scale`·matrices (C, C, F). `computed` ones have an FFT's round-off."""
     lam, basis = eigen.diagonalise(matrices, scale)
-    parts = grid.parts(4 * BLOCK)
+    parts = grid.parts(4 * CHUNK)
     least = min(lows := each(lambda part: lam[part].min(), parts))
     noise = 4 * np.finfo(lam.dtype).eps * magnitude(lam) if computed or least < 0 else 0.0
     if least < -noise * (16 if computed else 1):
@@ -133,5 +133,5 @@ def _scaled(
     """The prior with this spectrum, up to the factor that gives a pixel the deviation `std`."""
     lam = grid.tabulate(density)
     factor = checks.number(std, "std", 0) ** 2 * grid.pixels / grid.total(lam)
-    each(lambda part: np.multiply(lam[part], factor, out=lam[part]), blocks(len(lam), 8 * BLOCK))
+    each(lambda part: np.multiply(lam[part], factor, out=lam[part]), chunks(len(lam), 8 * CHUNK))
     return Fourier.build(grid, lam[None], None, mean)

@@ -10,7 +10,7 @@ from spectral_diff.engine.arrays import clear_below, magnitude, power
 from spectral_diff.engine.eigen import round_off
 from spectral_diff.engine.memory import require_memory
 from spectral_diff.engine.noise import Seed, Streams, normal
-from spectral_diff.engine.pool import BLOCK, blocks, each
+from spectral_diff.engine.pool import CHUNK, chunks, each
 from spectral_diff.model import checks
 from spectral_diff.model.checks import ArrayIn
 from spectral_diff.model.fourier import Fourier
@@ -116,7 +116,7 @@ class Problem(Frozen):
             if kept is not h:
                 kept[block] = h[block]
 
-        each(work, blocks(len(h), 4 * BLOCK))
+        each(work, chunks(len(h), 4 * CHUNK))
         self._set(h=kept, _psf=psf)
 
     @property
@@ -181,7 +181,7 @@ class Problem(Frozen):
         def work(block: slice) -> None:
             flat[block] += self.sigma * normal(streams(block.start), flat[block].shape)
 
-        each(work, blocks(len(flat), 2 * BLOCK))
+        each(work, chunks(len(flat), 2 * CHUNK))
         return v
 
     def posterior(self, v: ArrayIn) -> Gaussian:

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from spectral_diff.engine.arrays import magnitude, power
 from spectral_diff.engine.jit import kernel
-from spectral_diff.engine.pool import BLOCK, each
+from spectral_diff.engine.pool import CHUNK, each
 from spectral_diff.model.grid import Part
 from spectral_diff.model.modes import Modes, join
 from spectral_diff.model.problem import Problem
@@ -85,7 +85,7 @@ def sketch(problem: Problem, exact: NDArray, marked: NDArray | None = None) -> M
         _add(sums, keys - first, modes.weight, modes.lam, modes.g, modes.h, mu2)
         return kept, first + np.flatnonzero(sums[:, 0]), sums[sums[:, 0] > 0]
 
-    kept, keys, sums = zip(*each(work, form.grid.parts(2 * BLOCK)), strict=True)
+    kept, keys, sums = zip(*each(work, form.grid.parts(2 * CHUNK)), strict=True)
     total = np.array([np.bincount(np.concatenate(keys), x, 1) for x in np.concatenate(sums).T])
     in_marked = np.flatnonzero(total[0]) % 2 == 1
     total = total[:, total[0] > 0]

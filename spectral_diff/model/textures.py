@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from spectral_diff.engine import eigen, fft
 from spectral_diff.engine.jit import kernel
 from spectral_diff.engine.memory import require_memory
-from spectral_diff.engine.pool import blocks, each
+from spectral_diff.engine.pool import chunks, each
 from spectral_diff.model import checks
 from spectral_diff.model.checks import ArrayIn
 from spectral_diff.model.fourier import Fourier
@@ -93,7 +93,7 @@ def _store(matrices: NDArray, i: int, j: int, values: NDArray) -> None:
     def work(block: slice) -> None:
         matrices[j, i, block], matrices[i, j, block] = values[block].conj(), values[block]
 
-    each(work, blocks(len(values)))
+    each(work, chunks(len(values)))
 
 
 def _waves(

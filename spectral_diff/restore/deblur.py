@@ -15,11 +15,11 @@ from spectral_diff.model.frozen import Frozen, read_only
 from spectral_diff.model.gaussian import Gaussian
 from spectral_diff.model.problem import Problem
 from spectral_diff.restore import scene as scenes
-from spectral_diff.restore.field import Field, posterior_mean, residual
 from spectral_diff.restore.misfit import overshoot, shot_noise
 from spectral_diff.restore.observed import Observed
 from spectral_diff.restore.scene import Scene
 from spectral_diff.restore.uncertainty import deviation, unconstrained
+from spectral_diff.restore.unseen.field import Field, posterior_mean, residual
 
 
 class Deblurred(Frozen):
@@ -93,9 +93,9 @@ class Deblurred(Frozen):
         out, fields = np.empty((count, *self.mean.shape), self.mean.dtype), self._kept["fields"]
 
         def draw(field: Field, v: NDArray) -> NDArray:
-            doubt = field.doubt(generator)
-            doubt += v
-            return field.problem.conditioned(doubt).sample(1, generator)[0]
+            drawn_v = field.fill_error(generator)
+            drawn_v += v
+            return field.problem.conditioned(drawn_v).sample(1, generator)[0]
 
         with progress("Sampling", count) as report:
             for i in range(count):

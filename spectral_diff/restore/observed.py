@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from spectral_diff.engine.arrays import slabs
-from spectral_diff.engine.pool import BLOCK, aside, each
+from spectral_diff.engine.pool import CHUNK, each, interruptibly
 from spectral_diff.model import checks
 from spectral_diff.model.checks import ArrayIn
 from spectral_diff.model.grid import Grid
@@ -53,7 +53,7 @@ class Observed:
 
 
 def _means(pixels: NDArray) -> NDArray:
-    parts = slabs(pixels.shape[1:], 4 * BLOCK // len(pixels))
+    parts = slabs(pixels.shape[1:], 4 * CHUNK // len(pixels))
     sums = each(lambda slab: [x.sum(dtype=float) for x in pixels[:, slab]], parts)
     with np.errstate(invalid="ignore"):
         return np.sum(sums, axis=0).reshape(-1, *[1] * pixels[0].ndim) / pixels[0].size
@@ -86,5 +86,5 @@ def _filled(pixels: NDArray, holes: NDArray) -> NDArray:
 
     if holes.all():
         raise ValueError("image has no pixel left: all are NaN or masked. True means missing.")
-    nearest = aside(lambda: distance_transform_edt(holes, None, False, return_indices=True))
+    nearest = interruptibly(lambda: distance_transform_edt(holes, None, False, return_indices=True))
     return np.array([plane[tuple(nearest)] for plane in pixels])

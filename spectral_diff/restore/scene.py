@@ -18,11 +18,11 @@ from spectral_diff.model.gaussian import Gaussian
 from spectral_diff.model.grid import Grid
 from spectral_diff.model.problem import Problem
 from spectral_diff.restore import measured
-from spectral_diff.restore.field import Field, corner
-from spectral_diff.restore.frame import WIDEST
+from spectral_diff.restore.fitting.radial import Radial
+from spectral_diff.restore.fitting.whittle import fit_radial
 from spectral_diff.restore.observed import Observed
-from spectral_diff.restore.radial import Radial
-from spectral_diff.restore.whittle import fit_radial
+from spectral_diff.restore.unseen.border import WIDEST
+from spectral_diff.restore.unseen.field import Field, corner
 
 Shape = tuple[int, ...]
 _FEWEST_PIXELS = 32  # to fit on
@@ -123,7 +123,7 @@ def read(
 
     seen = Observed.of(grid, values, [np.ma.getmask(image), mask], bars=not periodic)
     seen = replace(seen, notes=(*notes, *seen.notes))
-    # A frame's iterations cost its width; any other's cost FFTs.
+    # A plain border's iterations cost its width; any other's cost FFTs.
     multiple = 1 if seen.holes is None and max(borders) <= WIDEST else 8
     pairs = zip(grid.spatial, borders, strict=True)
     size = tuple(fftw.fast_length(n + k, multiple) if k else n for n, k in pairs)
@@ -175,7 +175,7 @@ def _fitted(
             break
         spacing, before, fields = radial.spacing, radial.sigma, scene.fields()
         pairs = zip(fields, scene.embedded([x.problem for x in fields], seen), strict=True)
-        draws = [x.form.synthesise(x.fill(v, 1) + x.doubt(rng, 1)) for x, v in pairs]
+        draws = [x.form.synthesise(x.fill(v, 1) + x.fill_error(rng, 1)) for x, v in pairs]
         pixels = grid.channels_first(scene.image(draws, float))
     return scene
 

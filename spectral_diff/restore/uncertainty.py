@@ -1,7 +1,7 @@
 """The posterior standard deviation of each pixel.
 
 Its square is the periodic problem's variance, which is exact and the same everywhere, plus what
-the doubt about the unseen pixels adds near them. Only that second part is estimated, from draws.
+the uncertainty of the unseen pixels adds near them. Only that second part is estimated, from draws.
 """
 
 import math
@@ -13,8 +13,8 @@ from spectral_diff.engine.fftw import fast_length
 from spectral_diff.engine.pool import each, summed
 from spectral_diff.model.grid import Part
 from spectral_diff.model.problem import Problem
-from spectral_diff.restore.field import posterior_mean
 from spectral_diff.restore.scene import Scene
+from spectral_diff.restore.unseen.field import posterior_mean
 
 _LONGEST = 4096, 640, 80  # the side of the stand-in's field, for 1, 2 and 3 axes
 _PIXEL_DRAWS = 1 << 21  # spent on an estimate, where that gives enough draws and not too many
@@ -77,8 +77,8 @@ def _added(scene: Scene, shape: tuple[int, ...]) -> NDArray:
     draws = min(max(_PIXEL_DRAWS // math.prod(fields[0].form.grid.spatial), fewest), 512)
 
     def work(draw: int) -> dict:
-        doubts = (field.doubt([draw, i], 0.1) for i, field in enumerate(fields))
-        shifts = [posterior_mean(f.problem, x)[f.crop] for f, x in zip(fields, doubts, strict=True)]
+        errors = (field.fill_error([draw, i], 0.1) for i, field in enumerate(fields))
+        shifts = [posterior_mean(f.problem, x)[f.crop] for f, x in zip(fields, errors, strict=True)]
         return {"squares": np.concatenate(shifts) ** 2}
 
     squares = summed(work, range(draws), "Error bars")["squares"] / draws

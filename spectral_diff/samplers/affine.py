@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from spectral_diff.backends.rules.program import Function, Rule
 from spectral_diff.engine.memory import require_memory
 from spectral_diff.engine.noise import Seed, Streams, normal
-from spectral_diff.engine.pool import BLOCK, blocks, each
-from spectral_diff.engine.rules import Function, Rule
+from spectral_diff.engine.pool import CHUNK, chunks, each
 from spectral_diff.model import checks
 from spectral_diff.model.checks import ArrayIn
 from spectral_diff.model.fourier import Fourier
@@ -124,7 +124,7 @@ class Affine(Sampler):
             modes, generator = problem.modes(part), streams(part[0], part[1].start)
             self._output(chain, modes)
             y = _draw(modes, chain.start(modes), result[part], generator)
-            for rows in blocks(len(table), 2 * BLOCK // len(y)):
+            for rows in chunks(len(table), 2 * CHUNK // len(y)):
                 z = normal(generator, (rows.stop - rows.start, len(y)), complex)
                 chain.advance(modes, table[rows], y, result[part], z, 1 / np.sqrt(modes.weight))
             result[part] = y

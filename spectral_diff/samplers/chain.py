@@ -11,10 +11,10 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from spectral_diff.engine import loops
+from spectral_diff.backends.rules import loops
+from spectral_diff.backends.rules.program import Function, Program
 from spectral_diff.engine.arrays import magnitude
-from spectral_diff.engine.pool import BLOCK, blocks
-from spectral_diff.engine.rules import Function, Program
+from spectral_diff.engine.pool import CHUNK, chunks
 from spectral_diff.model.grid import Part
 from spectral_diff.model.modes import Modes, Response
 from spectral_diff.model.problem import Problem
@@ -64,12 +64,12 @@ class Chain:
         """The tasks of a recursion over a whole spectrum."""
         grid, lam = problem.prior.fourier.grid, problem.prior.fourier.lam
         if self.device == "cuda":
-            return grid.parts(8 * BLOCK)
-        length = min(_WORK // len(self.table), BLOCK, max(grid.size // 8, 1024))
+            return grid.parts(8 * CHUNK)
+        length = min(_WORK // len(self.table), CHUNK, max(grid.size // 8, 1024))
         length = max(length // loops.RUN * loops.RUN, min(length, loops.RUN))
         idle = [self.guided and c > 0 and not magnitude(lam[c]) for c in range(grid.channels)]
-        lengths = [max(length, min(BLOCK, 8 * length)) if x else length for x in idle]
-        return [(c, block) for c, n in enumerate(lengths) for block in blocks(grid.size, n)]
+        lengths = [max(length, min(CHUNK, 8 * length)) if x else length for x in idle]
+        return [(c, block) for c, n in enumerate(lengths) for block in chunks(grid.size, n)]
 
     def condensed(self, problem: Problem, part: Part) -> Modes:
         """The modes of a part; or, if the chain cannot tell them apart, one that weighs as all."""
@@ -234,7 +234,7 @@ class Chain:
 
 
 def _cuda() -> ModuleType:
-    return importlib.import_module("spectral_diff.engine.cuda")
+    return importlib.import_module("spectral_diff.backends.rules.cuda")
 
 
 def _roots(table: NDArray) -> tuple[float, float]:

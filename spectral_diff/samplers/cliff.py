@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from spectral_diff.engine import loops
-from spectral_diff.engine.pool import blocks, each
-from spectral_diff.engine.rules import Function
+from spectral_diff.backends.rules import loops
+from spectral_diff.backends.rules.program import Function
+from spectral_diff.engine.pool import chunks, each
 from spectral_diff.model import checks
 from spectral_diff.model.modes import Modes
 from spectral_diff.model.problem import Problem
@@ -169,7 +169,7 @@ def _excess_by_weight(chain: Chain, mode: Modes, weights: NDArray) -> NDArray:
         chain.step.run(loops.rescaled, lam[0], g[0], sigma2, chain.table, weights[block], out)
         jump[:, block] = out
 
-    each(work, blocks(len(weights), max(2**22 // len(chain.table), 8)))
+    each(work, chunks(len(weights), max(2**22 // len(chain.table), 8)))
     copies = mode.take(np.zeros(len(weights), int))
     with np.errstate(all="ignore"):
         jump[2] *= chain.data_range**2

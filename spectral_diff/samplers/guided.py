@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.typing import NDArray
 
-from spectral_diff.engine.rules import Function, Rule
+from spectral_diff.backends.rules.program import Function, Rule
 from spectral_diff.model.checks import ArrayIn
 from spectral_diff.model.problem import Problem
 from spectral_diff.samplers.affine import Affine

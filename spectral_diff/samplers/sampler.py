@@ -10,12 +10,12 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from spectral_diff.backends.rules.program import HIDDEN, Lift, Rule
 from spectral_diff.engine.arrays import magnitude
 from spectral_diff.engine.console import printable
 from spectral_diff.engine.noise import Seed, Streams, white
-from spectral_diff.engine.pool import BLOCK, blocks, each
+from spectral_diff.engine.pool import CHUNK, chunks, each
 from spectral_diff.engine.progress import progress
-from spectral_diff.engine.rules import HIDDEN, Lift, Rule
 from spectral_diff.model import checks
 from spectral_diff.model.checks import ArrayIn
 from spectral_diff.model.frozen import Frozen, read_only
@@ -255,7 +255,7 @@ def _noise(
                 f"each step; got {noise.shape}."
             )
     streams = Streams(rng)
-    later = blocks(count - 1, 4 * BLOCK // math.prod(shape))
+    later = chunks(count - 1, 4 * CHUNK // math.prod(shape))
     for batch in [slice(0, 1), *(slice(b.start + 1, b.stop + 1) for b in later)]:
         if noise is None:
             yield (

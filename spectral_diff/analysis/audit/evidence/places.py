@@ -13,15 +13,21 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from spectral_diff.analysis.estimate import Z99, Coupling, chi_mean
-from spectral_diff.analysis.evidence.finding import Finding, deviance, shown, strongest, upper_tail
-from spectral_diff.analysis.moments import Moments
-from spectral_diff.analysis.pixels import View
+from spectral_diff.analysis.audit.estimate import Z99, Coupling, chi_mean
+from spectral_diff.analysis.audit.evidence.finding import (
+    Finding,
+    deviance,
+    shown,
+    strongest,
+    upper_tail,
+)
+from spectral_diff.analysis.audit.moments import Moments
+from spectral_diff.analysis.audit.pixels import View
 from spectral_diff.engine import basis as bases
 from spectral_diff.engine import fft
 from spectral_diff.engine.arrays import magnitude, power, scaled
 from spectral_diff.engine.jit import kernel
-from spectral_diff.engine.pool import blocks, each
+from spectral_diff.engine.pool import chunks, each
 from spectral_diff.model.fourier import Fourier
 from spectral_diff.model.grid import Grid
 
@@ -218,7 +224,7 @@ class _Map:
             i = int(np.argmax(sizes / variances))
             return sizes[i] / variances[i], variances[i], block.start + i
 
-        ratio, variance, k = max(each(strongest_in, blocks(grid.size)))
+        ratio, variance, k = max(each(strongest_in, chunks(grid.size)))
         size = math.sqrt(ratio * variance)
         p_value = self._too_high(size, variance, self.peak / math.sqrt(grid.pixels))
         period = 1 / math.hypot(*grid.frequency(k or 1))

@@ -9,13 +9,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from spectral_diff.analysis import bands as banded
+from spectral_diff.analysis.audit.estimate import Estimate
+from spectral_diff.analysis.audit.evidence.colours import by_colour
+from spectral_diff.analysis.audit.evidence.finding import Finding
+from spectral_diff.analysis.audit.evidence.frequencies import by_frequency, by_orientation
+from spectral_diff.analysis.audit.evidence.places import by_place
+from spectral_diff.analysis.audit.moments import Moments
 from spectral_diff.analysis.bands import Band
-from spectral_diff.analysis.estimate import Estimate
-from spectral_diff.analysis.evidence.colours import by_colour
-from spectral_diff.analysis.evidence.finding import Finding
-from spectral_diff.analysis.evidence.frequencies import by_frequency, by_orientation
-from spectral_diff.analysis.evidence.places import by_place
-from spectral_diff.analysis.moments import Moments
 from spectral_diff.analysis.table import Table
 from spectral_diff.engine.console import printable
 from spectral_diff.engine.pool import summed

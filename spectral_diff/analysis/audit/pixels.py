@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from spectral_diff.engine.arrays import slabs
 from spectral_diff.engine.jit import kernel
-from spectral_diff.engine.pool import BLOCK, each
+from spectral_diff.engine.pool import CHUNK, each
 from spectral_diff.model.fourier import Fourier
 
 
@@ -53,7 +53,7 @@ class Pixels:
             for view, sums in zip(self.views, self._second, strict=True):
                 self._add_squares(view, gaps, rows, 1.0, sums)
 
-        parts = slabs(self._centre.shape[1:], BLOCK // 2)
+        parts = slabs(self._centre.shape[1:], CHUNK // 2)
         each(centre, parts)
         each(square, parts)
 
@@ -71,7 +71,7 @@ class Pixels:
             self._add_squares(self.views[index], self._first[:, None], rows, -1 / count, out)
             np.maximum(out[rows] / (count - 1), 0, out=out[rows])
 
-        each(work, slabs(out.shape, BLOCK))
+        each(work, slabs(out.shape, CHUNK))
         return out.reshape(self.grid.spatial)
 
     def _add_squares(

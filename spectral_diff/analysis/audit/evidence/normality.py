@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from spectral_diff.analysis.evidence.finding import Finding, strongest, two_sided, upper_tail
+from spectral_diff.analysis.audit.evidence.finding import Finding, strongest, two_sided, upper_tail
 from spectral_diff.engine.arrays import power
 from spectral_diff.engine.blas import serial_blas
 from spectral_diff.model.fourier import Fourier

@@ -13,8 +13,8 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from spectral_diff.analysis.minimise import in_cube, local_minimum
-from spectral_diff.analysis.search import Judge, Problems, Score, Tuned, best
+from spectral_diff.analysis.tuning.minimise import in_cube, local_minimum
+from spectral_diff.analysis.tuning.search import Judge, Problems, Score, Tuned, best
 from spectral_diff.model import checks
 from spectral_diff.samplers.affine import require_affine
 from spectral_diff.samplers.guided import Guided

@@ -12,9 +12,9 @@ from numpy.typing import NDArray
 from spectral_diff.engine import fft
 from spectral_diff.engine.arrays import power
 from spectral_diff.engine.blas import serial_blas
-from spectral_diff.restore.curve import Bins, Curve
-from spectral_diff.restore.periodogram import Periodogram
-from spectral_diff.restore.radial import DIRECTIONS, Radial, around, direction, log_radius
+from spectral_diff.restore.fitting.curve import Bins, Curve
+from spectral_diff.restore.fitting.periodogram import Periodogram
+from spectral_diff.restore.fitting.radial import DIRECTIONS, Radial, around, direction, log_radius
 
 _CAUTION = 1.5  # such noise is stronger still inside the passband, where it cannot be measured
 _TURN = 0.3  # the expected change of log λ from one sector to the next

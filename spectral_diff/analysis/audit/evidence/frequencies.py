@@ -6,9 +6,9 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
+from spectral_diff.analysis.audit.evidence.finding import Finding, in_groups, upper_tail
+from spectral_diff.analysis.audit.moments import Moments
 from spectral_diff.analysis.bands import BANDS, group_sums, in_bands, pooled
-from spectral_diff.analysis.evidence.finding import Finding, in_groups, upper_tail
-from spectral_diff.analysis.moments import Moments
 from spectral_diff.engine.jit import kernel
 from spectral_diff.engine.pool import each
 from spectral_diff.model.grid import Grid, Part

@@ -7,6 +7,7 @@ import re
 from collections import namedtuple
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 from types import FunctionType
 from typing import Any
 
@@ -16,15 +17,15 @@ import numpy as np
 from numba.core.compiler_lock import global_compiler_lock
 from numpy.typing import NDArray
 
-from spectral_diff.engine import faithful, loops
-from spectral_diff.engine.capture import fingerprint, freeze, plain
-from spectral_diff.engine.crosscheck import CrossCheck, RuleError
+from spectral_diff.backends.rules import faithful, loops
+from spectral_diff.backends.rules.capture import fingerprint, freeze, plain
+from spectral_diff.backends.rules.crosscheck import CrossCheck, RuleError
 from spectral_diff.engine.jit import clone, serial
 
 Function = Callable[..., Any]
 Lift = Callable[[Function], Function]  # builds one rule on another
 
-_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+_PACKAGE = str(Path(__file__).parents[2]) + os.sep
 HIDDEN = "solver_"  # how the fields of `t` that are not for users begin
 _KEPT_PROGRAMS = 128
 _fixed_fingerprint = functools.lru_cache(_KEPT_PROGRAMS)(fingerprint)  # for what nobody edits

@@ -19,7 +19,7 @@ import tifffile
 from numpy.typing import NDArray
 from PIL import Image
 
-from spectral_diff.faces.reading import FITS, TIFF, Picture
+from spectral_diff.commands.reading import FITS, TIFF, Picture
 
 _JPEG = (".jpg", ".jpeg")
 

@@ -6,12 +6,12 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 from numpy.typing import NDArray
 
-from spectral_diff.analysis.evidence.normality import Normality
-from spectral_diff.analysis.pixels import Pixels
+from spectral_diff.analysis.audit.evidence.normality import Normality
+from spectral_diff.analysis.audit.pixels import Pixels
 from spectral_diff.engine.arrays import magnitude
 from spectral_diff.engine.jit import kernel
 from spectral_diff.engine.memory import require_memory
-from spectral_diff.engine.pool import BLOCK, blocks, each
+from spectral_diff.engine.pool import CHUNK, chunks, each
 from spectral_diff.engine.progress import progress
 from spectral_diff.model import checks
 from spectral_diff.model.fourier import Fourier
@@ -87,7 +87,7 @@ class Moments:
             if len(self._pairs):
                 _add_pairs(waves, law.mu, self._pairs, self._cross, *ends)
 
-        each(add_modes, blocks(law.grid.size, BLOCK // 2))
+        each(add_modes, chunks(law.grid.size, CHUNK // 2))
         self.pixels.add(images)
         self.normality.add(waves, self.floor)
         self.count += len(images)
@@ -156,7 +156,7 @@ def _batches(samples: Iterable[checks.ArrayIn], shape: tuple[int, ...]) -> Itera
     waiting: list[NDArray] = []
     for stack in items:
         if 2 * len(stack) > size:
-            yield from (stack[block] for block in blocks(len(stack), max(size, 2)))
+            yield from (stack[block] for block in chunks(len(stack), max(size, 2)))
             continue
         waiting.append(stack.copy())  # a generator may reuse its buffer
         if len(waiting) * len(stack) >= min(size, 256):

@@ -17,8 +17,8 @@ from spectral_diff.engine.pool import each
 from spectral_diff.model.grid import Part
 from spectral_diff.model.modes import Modes
 from spectral_diff.model.problem import Problem
-from spectral_diff.restore.frame import Frame
-from spectral_diff.restore.gaps import Gaps
+from spectral_diff.restore.unseen.border import BorderSolver
+from spectral_diff.restore.unseen.gaps import GapSolver
 
 
 def corner(shape: tuple[int, ...]) -> tuple[slice, ...]:
@@ -41,11 +41,11 @@ class Field:
             return np.divide(1, problem.modes(part).evidence, out=q[part]).min()
 
         condition = 1 / (problem.sigma**2 * min(each(invert, grid.parts())))
-        self._solver: Frame | Gaps | None = None
-        if holes is None and Frame.suits(grid, shape, condition):
-            self._solver = Frame(q, grid.spatial, shape)
+        self._solver: BorderSolver | GapSolver | None = None
+        if holes is None and BorderSolver.suits(grid, shape, condition):
+            self._solver = BorderSolver(q, grid.spatial, shape)
         elif holes is not None or shape != grid.spatial:
-            self._solver = Gaps(replace(self.form, lam=q), self.crop, holes)
+            self._solver = GapSolver(replace(self.form, lam=q), self.crop, holes)
 
     def fill(self, v: NDArray, tolerance: float = 1e-4) -> NDArray:
         """Give v's unseen pixels their likeliest values, to about `tolerance` of their spread."""
@@ -53,7 +53,7 @@ class Field:
             self._solver.fill(v, tolerance)
         return v
 
-    def doubt(self, rng: Seed, tolerance: float = 1e-3) -> NDArray:
+    def fill_error(self, rng: Seed, tolerance: float = 1e-3) -> NDArray:
         """A draw of the true v minus the filled one: N(0, Q_uu⁻¹) on the unseen pixels."""
         if self._solver is None:
             return np.zeros(self.q.shape, complex)

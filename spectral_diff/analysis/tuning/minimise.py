@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import NDArray
 
-from spectral_diff.analysis.search import Score
+from spectral_diff.analysis.tuning.search import Score
 
 _MARGIN = 1e-3  # a descent nears its constraint from either side, so it aims inside
 

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from spectral_diff.engine.blas import serial_blas
 from spectral_diff.engine.jit import kernel
-from spectral_diff.engine.pool import BLOCK, blocks, each
+from spectral_diff.engine.pool import CHUNK, chunks, each
 
 MOST_ITERATIONS = 5000
 Operator = Callable[[NDArray, NDArray], object]  # puts its result for one vector into another
@@ -21,7 +21,7 @@ class ConvergenceError(ArithmeticError):
 def solve(apply: Operator, precondition: Operator, residual: NDArray, tolerance: float) -> NDArray:
     """A⁻¹ residual, to an error of about `tolerance` in A's norm. `residual` is destroyed."""
     (x, direction, z), previous = np.zeros((3, len(residual))), 1.0
-    parts = blocks(len(x), 8 * BLOCK)
+    parts = chunks(len(x), 8 * CHUNK)
 
     def dot(a: NDArray, b: NDArray) -> float:
         return sum(each(lambda part: a[part] @ b[part], parts))

@@ -12,10 +12,10 @@ import numpy as np
 from numba import cuda
 from numpy.typing import NDArray
 
-from spectral_diff.engine.capture import freeze
+from spectral_diff.backends.rules.capture import freeze
+from spectral_diff.backends.rules.loops import compose, squared_gap, watch
+from spectral_diff.backends.rules.program import Program
 from spectral_diff.engine.jit import clone
-from spectral_diff.engine.loops import compose, squared_gap, watch
-from spectral_diff.engine.rules import Program
 
 rule: Any = None  # filled in for each copy, as in `loops`
 _THREADS = 256

@@ -17,9 +17,9 @@ import typer
 from numpy.typing import NDArray
 
 import spectral_diff as sd
+from spectral_diff.commands import writing
+from spectral_diff.commands.reading import NAMED_PSFS, Picture, read_picture, read_psf
 from spectral_diff.engine import console
-from spectral_diff.faces import writing
-from spectral_diff.faces.reading import NAMED_PSFS, Picture, read_picture, read_psf
 from spectral_diff.model import checks
 from spectral_diff.model.grid import Grid
 from spectral_diff.restore import measured

@@ -5,13 +5,13 @@ import itertools
 import numpy as np
 from numpy.typing import NDArray
 
+from spectral_diff.analysis.audit.estimate import Coupling
+from spectral_diff.analysis.audit.evidence.finding import Finding, in_groups, strongest, upper_tail
+from spectral_diff.analysis.audit.moments import Moments
 from spectral_diff.analysis.bands import BANDS, group_sums, in_bands, pooled
-from spectral_diff.analysis.estimate import Coupling
-from spectral_diff.analysis.evidence.finding import Finding, in_groups, strongest, upper_tail
-from spectral_diff.analysis.moments import Moments
 from spectral_diff.engine import basis as bases
 from spectral_diff.engine.arrays import power
-from spectral_diff.engine.pool import BLOCK, blocks, summed
+from spectral_diff.engine.pool import CHUNK, chunks, summed
 
 
 def by_colour(moments: Moments, bands: NDArray) -> tuple[list[Finding], Coupling]:
@@ -57,7 +57,7 @@ def by_colour(moments: Moments, bands: NDArray) -> tuple[list[Finding], Coupling
         colour, band = divmod(group, BANDS + 1)
         return f"in {names[colour]}{in_bands(band)}"
 
-    total = summed(work, blocks(law.grid.size, max(BLOCK // channels**2, 16)))
+    total = summed(work, chunks(law.grid.size, max(CHUNK // channels**2, 16)))
     findings = in_groups(pooled(total["sums"]), moments.count, where)
     if moments.count < 3:
         return findings, Coupling()

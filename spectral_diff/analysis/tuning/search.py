@@ -13,7 +13,7 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from spectral_diff.engine.crosscheck import RuleError
+from spectral_diff.backends.rules.crosscheck import RuleError
 from spectral_diff.engine.pool import summed
 from spectral_diff.engine.progress import progress
 from spectral_diff.model import checks

@@ -6,11 +6,11 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from spectral_diff.restore.descent import least_squares
+from spectral_diff.restore.fitting.descent import least_squares
 
 _KNOTS_PER_OCTAVE = 2
 _BEND = 0.5  # the expected change of slope at a knot
-_USUAL_SLOPE, _SLOPE_DOUBT = -2.5, 8.0  # settles what the data leave open: a flat tail is noise
+_USUAL_SLOPE, _SLOPE_STD = -2.5, 8.0  # settles what the data leave open: a flat tail is noise
 _CLEAR, _DIM = 0.1, 0.03  # mean g down to which λ is read off, and from which it is capped
 _HEADROOM = 4.0  # of the cap over the extrapolated spectrum
 
@@ -42,7 +42,7 @@ class Curve:
         power = np.average(self.observed[quiet], weights=bins.size[quiet])
         self.quiet = max(power, 1e-10 * self.total)
         slopes = np.eye(count + 1)[1:-1]
-        self.prior = np.vstack([np.diff(slopes, axis=0) / _BEND, slopes / _SLOPE_DOUBT])
+        self.prior = np.vstack([np.diff(slopes, axis=0) / _BEND, slopes / _SLOPE_STD])
         self.usual = np.append(0, np.full(count, _USUAL_SLOPE))
         self.passed = np.maximum.accumulate(np.nan_to_num(self._by_interval(bins.g))[::-1])[::-1]
         self.cap = self._cap() if capped else np.full(count, 1e3)

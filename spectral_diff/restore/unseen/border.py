@@ -17,16 +17,16 @@ from spectral_diff.engine.blas import serial_blas
 from spectral_diff.engine.cholesky import Factors
 from spectral_diff.engine.jit import kernel
 from spectral_diff.engine.memory import require_memory
-from spectral_diff.engine.pool import BLOCK, blocks, each
+from spectral_diff.engine.pool import CHUNK, chunks, each
 from spectral_diff.model.grid import Grid
-from spectral_diff.restore import conjugate
+from spectral_diff.restore.unseen import conjugate
 
 Shape = tuple[int, ...]
 WIDEST = 128  # past this, the products cost more than FFTs
 _STIFFEST = 1e12  # from about 1e13, round-off in the elimination can stall the solve
 
 
-class Frame:
+class BorderSolver:
     """For an image of `shape` in the corner of a field of `size`, whose precision is q (F,).
 
     The unknowns are the waves' coefficients in each later strip, (w, *other axes), end to end.
@@ -50,8 +50,8 @@ class Frame:
         self._ends = np.cumsum([math.prod(strip.shape) for strip in self._later])
 
         across = math.prod(self._size[1:])
-        self._columns = blocks(across, 128 * max(1024 // self._size[0], 1))
-        self._slabs = blocks(self._size[0], max(BLOCK // across, 64 // self._size[1], 1))
+        self._columns = chunks(across, 128 * max(1024 // self._size[0], 1))
+        self._slabs = chunks(self._size[0], max(CHUNK // across, 64 // self._size[1], 1))
         flat = self._q.reshape(-1, across)
         self._exact = each(
             lambda part: self._first.factors(flat[:, part], ridge=0.0), self._columns

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from spectral_diff.analysis.moments import Moments
+from spectral_diff.analysis.audit.moments import Moments
 from spectral_diff.engine.arrays import magnitude
 from spectral_diff.engine.jit import kernel
 from spectral_diff.engine.pool import each

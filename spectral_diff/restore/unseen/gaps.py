@@ -7,13 +7,13 @@ from spectral_diff.engine import fft
 from spectral_diff.engine.arrays import add_at, taken
 from spectral_diff.engine.pool import each
 from spectral_diff.model.fourier import Fourier
-from spectral_diff.restore import conjugate
-from spectral_diff.restore.strip import Strip
+from spectral_diff.restore.unseen import conjugate
+from spectral_diff.restore.unseen.strip import Strip
 
 _WIDEST_STRIP = 512  # unknowns across a strip that is solved exactly
 
 
-class Gaps:
+class GapSolver:
     """The pixels outside `crop` and in `holes`, of a field whose precision has the spectrum `form`.
 
     The preconditioner is a sum of solves: an exact one on the unseen strip beyond each axis, and a

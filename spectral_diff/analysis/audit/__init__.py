@@ -1,0 +1,1 @@
+"""Testing any sampler from its samples alone."""

@@ -1,0 +1,1 @@
+"""Back ends: each turns a sampler and a batch of blocks into a linear law."""

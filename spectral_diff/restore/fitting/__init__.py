@@ -1,0 +1,1 @@
+"""Fitting a smooth spectrum and a noise level to a blurred image."""

@@ -1,0 +1,1 @@
+"""Solving for the pixels that were not observed: borders and holes."""
