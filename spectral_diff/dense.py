@@ -39,7 +39,8 @@ class Problem:
 
     def __post_init__(self) -> None:
         _require_room(max(np.size(self.mean), *np.shape(self.operator)))
-        d, m = np.size(self.mean), len(self.operator)
+        d = np.size(self.mean)
+        m = len(self.operator)
         for name, shape in {"mean": (d,), "covariance": (d, d), "operator": (m, d)}.items():
             object.__setattr__(self, name, _checked(getattr(self, name), name, shape))
         if not 0 < self.sigma < np.inf:
@@ -70,11 +71,13 @@ class Sampler:
 
 def convolution_matrix(psf: Any, shape: tuple[int, ...]) -> NDArray:
     """Periodic convolution on arrays of `shape`, with the PSF's origin at n // 2."""
-    psf, size = _checked(psf, "psf", np.shape(psf)), int(np.prod(shape))
+    psf = _checked(psf, "psf", np.shape(psf))
+    size = int(np.prod(shape))
     _require_room(size)
     if psf.ndim != len(shape):
         raise ValueError(f"psf must have an axis for each of {shape}, got shape {psf.shape}.")
-    matrix, index = np.zeros((size, size)), np.arange(size).reshape(shape)
+    matrix = np.zeros((size, size))
+    index = np.arange(size).reshape(shape)
     for at in np.ndindex(psf.shape):
         source = np.roll(index, np.subtract(at, np.array(psf.shape) // 2), range(psf.ndim))
         matrix[index, source] += psf[at]
@@ -83,7 +86,9 @@ def convolution_matrix(psf: Any, shape: tuple[int, ...]) -> NDArray:
 
 def posterior(problem: Problem, v: Any) -> Gaussian:
     """The law of x given v. With Σ = F Fᵀ, its covariance is F (I + Fᵀ Aᵀ A F/σ²)⁻¹ Fᵀ."""
-    mu, A, F = problem.mean, problem.operator, _factor(problem.covariance)
+    mu = problem.mean
+    A = problem.operator
+    F = _factor(problem.covariance)
     residual = _checked(v, "v", (len(A),)) - A @ mu
     seen = A @ F / problem.sigma
     precision = np.eye(len(mu)) + seen.T @ seen
@@ -101,7 +106,9 @@ def _score(sampler: Sampler, problem: Problem, v: Any, t: int) -> tuple[NDArray,
     """(M, m), where s_t(y) = M y + m."""
     if not 1 <= t <= len(sampler.betas):
         raise ValueError(f"t must be from 1 to {len(sampler.betas)}, got {t}.")
-    mu, cov, A = problem.mean, problem.covariance, problem.operator
+    mu = problem.mean
+    cov = problem.covariance
+    A = problem.operator
     abar, u = _level(sampler, t)
     precision = np.linalg.inv(abar * cov + u * np.eye(len(mu)))
     jacobian = np.sqrt(abar) * cov @ precision  # x̂₀(y) = μ + jacobian (y − √ᾱ μ)
@@ -119,13 +126,15 @@ def _score(sampler: Sampler, problem: Problem, v: Any, t: int) -> tuple[NDArray,
 def _step(sampler: Sampler, problem: Problem, v: Any, t: int) -> tuple[NDArray, NDArray, float]:
     """(B, b, c), where y_{t−1} = B y_t + b + c z."""
     M, m = _score(sampler, problem, v, t)
-    beta, identity = sampler.betas[t - 1], np.eye(len(m))
+    beta = sampler.betas[t - 1]
+    identity = np.eye(len(m))
     root = np.sqrt(1 - beta)
     if sampler.eta is None:
         c = np.sqrt(beta) if t > 1 or sampler.final_noise else 0.0
         return (identity + beta * M) / root, beta * m / root, c
     # DDIM: √ᾱ′ x̂₀ + √(u′ − c²) ε̂, with x̂₀ = (y + u s)/√ᾱ and ε̂ = −√u s.
-    u, u_prev = _level(sampler, t)[1], _level(sampler, t - 1)[1]
+    u = _level(sampler, t)[1]
+    u_prev = _level(sampler, t - 1)[1]
     c = sampler.eta * np.sqrt(beta * u_prev / u)
     along = u / root - np.sqrt(u * max(u_prev - c**2, 0))
     return identity / root + along * M, along * m, c
@@ -161,7 +170,8 @@ def laws(
     yield Gaussian(mean, cov)
     for t in range(len(sampler.betas), 0, -1):
         B, b, c = _step(sampler, problem, v, t)
-        mean, cov = B @ mean + b, B @ cov @ B.T + c**2 * identity
+        mean = B @ mean + b
+        cov = B @ cov @ B.T + c**2 * identity
         yield Gaussian(mean, cov)
 
 
@@ -200,7 +210,8 @@ def _checked(value: Any, name: str, shape: tuple[int, ...]) -> NDArray:
 
 
 def _require_room(size: int) -> None:
-    need, have = _MATRICES * 8 * int(size) ** 2, psutil.virtual_memory().available
+    need = _MATRICES * 8 * int(size) ** 2
+    have = psutil.virtual_memory().available
     if need > have:
         raise MemoryError(
             f"Dense matrices on {size} values need about {need / 2**30:,.1f} GiB, and "

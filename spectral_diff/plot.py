@@ -75,7 +75,8 @@ def gallery(
     """
     grid = posterior.fourier.grid
     figure, flat = _axes(ax, 3, len(laws) + 2, (2.1, 2.2))
-    axes, seed = flat.reshape(3, -1), np.random.default_rng(rng).integers(2**63)
+    axes = flat.reshape(3, -1)
+    seed = np.random.default_rng(rng).integers(2**63)
     corner = (slice(zoom),) * min(len(grid.spatial), 2)
 
     def view(image: ArrayIn, name: str = "laws") -> NDArray:
@@ -112,7 +113,8 @@ def audit(result: Audit, *, ax: Any = None) -> Figure:
     bands = list(result.bands)
     freedom = np.array([band.size * max(result.count - 1, 1) for band in bands])
     low, high = (chdtri(freedom, p) / freedom for p in (0.995, 0.005))
-    places, ratios = np.arange(len(bands)), [band.variance_ratio for band in bands]
+    places = np.arange(len(bands))
+    ratios = [band.variance_ratio for band in bands]
     axis.bar(places, high - low, 1, low, color="0.85", label="exact samples (99%)")
     axis.axhline(1, color="0.5", linewidth=0.8)
     axis.plot(places, ratios, "o-", label="variance ÷ the truth's")

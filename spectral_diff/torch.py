@@ -39,10 +39,8 @@ class Denoiser(_Exact):
         super().__init__()
         form = checks.instance(prior, "prior", Gaussian).fourier
         grid = form.grid
-        self.shape, self.axes = (
-            (grid.channels, *grid.spatial),
-            tuple(range(2, 2 + len(grid.spatial))),
-        )
+        self.shape = (grid.channels, *grid.spatial)
+        self.axes = tuple(range(2, 2 + len(grid.spatial)))
 
         def half(values: Any) -> torch.Tensor:
             shaped = values.reshape(*values.shape[:-1], *grid.half)
@@ -52,14 +50,16 @@ class Denoiser(_Exact):
         self.register_buffer("spectrum", half(form.lam))
         basis = None
         if form.basis is not None:  # kept as pairs of reals, which `.to(dtype)` leaves whole
-            whole, count = slice(0, grid.size), grid.channels
+            whole = slice(0, grid.size)
+            count = grid.channels
             vectors = [vector(form.basis, count, j, whole) for j in range(count)]
             basis = torch.view_as_real(half(np.stack(vectors, axis=1)))
         self.register_buffer("basis", basis)
 
     def forward(self, x: torch.Tensor, sigma: Any, **ignored: Any) -> torch.Tensor:
         work = self.widened(x)
-        sigma, mean = _per_item(sigma, work, "sigma"), self.mean.to(work)
+        sigma = _per_item(sigma, work, "sigma")
+        mean = self.mean.to(work)
         spectrum = self.spectrum.to(work)
         gain = spectrum / torch.where(spectrum > 0, spectrum + sigma**2, 1)
         return _like(mean + self.filter(work - mean, gain), x)
@@ -102,8 +102,10 @@ class NoisePredictor(_Exact):
         self.register_buffer("sigmas", torch.from_numpy(np.sqrt((1 - abar) / abar)))
 
     def forward(self, sample: torch.Tensor, timestep: Any) -> torch.Tensor:
-        work, exact = self.denoiser.widened(sample), self.denoiser
-        time, sigmas = _per_item(timestep, work, "timestep"), self.sigmas.to(work)
+        work = self.denoiser.widened(sample)
+        exact = self.denoiser
+        time = _per_item(timestep, work, "timestep")
+        sigmas = self.sigmas.to(work)
         if time.max() > len(sigmas) - 1:
             raise ValueError(f"timestep must be from 0 to {len(sigmas) - 1}, got {timestep}.")
         sigma = torch.lerp(sigmas[time.long()], sigmas[time.ceil().long()], time.frac())

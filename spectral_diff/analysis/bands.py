@@ -88,11 +88,14 @@ def scored(sums: NDArray, n: int, grid: Grid) -> tuple[list[Band], NDArray]:
 
     Whitened, each is a χ² variable, and all of them are independent.
     """
-    (sizes, shifts, ratios), highest = sums, math.hypot(*(k // 2 / k for k in grid.spatial))
-    bands, scores = [], []
+    (sizes, shifts, ratios) = sums
+    highest = math.hypot(*(k // 2 / k for k in grid.spatial))
+    bands = []
+    scores = []
     for i in np.flatnonzero(sizes):
         size = int(sizes[i])
-        shift, ratio = shifts[i] / size, (ratios if n > 1 else shifts)[i] / size
+        shift = shifts[i] / size
+        ratio = (ratios if n > 1 else shifts)[i] / size
         bias = math.sqrt(max(shift - ratio / n, 0)) if n > 1 else math.nan
         high = min(_EDGES[i + 1], highest)
         bands.append(Band(float(_EDGES[i]), float(high), size, bias, float(ratio)))
@@ -105,7 +108,8 @@ def _score(ratio: float, freedom: int) -> float:
     """The standard normal value as extreme as χ² = ratio·freedom."""
     from scipy.special import chdtr, chdtrc, ndtri
 
-    below, above = chdtr(freedom, ratio * freedom), chdtrc(freedom, ratio * freedom)
+    below = chdtr(freedom, ratio * freedom)
+    above = chdtrc(freedom, ratio * freedom)
     return float(np.fmax(np.fmin(ndtri(below) if below < above else -ndtri(above), 40), -40))
 
 
@@ -140,7 +144,8 @@ def _strongest(scores: NDArray) -> list[int]:
 
 
 def _where(bands: list[Band], run: list[int]) -> str:
-    low, high = bands[run[0]].low, bands[run[-1]].high
+    low = bands[run[0]].low
+    high = bands[run[-1]].high
     return {
         (True, True): "at all frequencies",
         (True, False): f"below {high:.2g} cycles per pixel",

@@ -14,14 +14,16 @@ from spectral_diff.model.modes import Modes, Response
 from spectral_diff.model.problem import Problem
 
 _Z95 = 1.959963984540054
-_FAR, _BINS = 8.5, 256  # deviations past which a normal has no mass, and bins in one deviation
+_FAR = 8.5  # deviations past which a normal has no mass, and bins in one deviation
+_BINS = 256
 
 
 class Calibration:
     """Gathers, block by block, the law's variance and the law of its mean minus the truth."""
 
     def __init__(self, problem: Problem, v: NDArray | None) -> None:
-        self.form, self.peak = problem.prior.fourier, problem.peak
+        self.form = problem.prior.fourier
+        self.peak = problem.peak
         self.shift = np.empty(self.form.mu.shape if v is None else v.shape, complex)
 
     def add(
@@ -29,7 +31,8 @@ class Calibration:
     ) -> dict[str, Any]:
         """Record a block's shift, and return its share of the sums that `figures` takes."""
         posterior = modes.posterior()
-        gap, truth = output.minus(posterior), posterior.variance
+        gap = output.minus(posterior)
+        truth = posterior.variance
         self.shift[part] = modes.offset(gap) if v is None else gap.mean(modes.h, modes.mu, v)
         error = truth + modes.scatter(gap) if v is None else truth
         sums = {

@@ -107,7 +107,8 @@ def compare(
         calibration: Also fill `kl`, `psnr`, `psnr_mean` and `coverage`.
         device: Where the recursion runs: "cpu" or "cuda".
     """
-    listed, context = affine_list(samplers), describe(problem, v)
+    listed = affine_list(samplers)
+    context = describe(problem, v)
     form = problem.prior.fourier
     kept = 3 * calibration + maps * (2 + 4 * len(listed) / form.grid.channels)
     require_memory(8 * form.lam.size * kept, f"A report with these options on {form.grid.shape}")
@@ -156,7 +157,8 @@ def _measure(
     calibration: bool,
     device: str,
 ) -> Result:
-    chain, grid = sampler.chain(problem, device), problem.prior.fourier.grid
+    chain = sampler.chain(problem, device)
+    grid = problem.prior.fourier.grid
     squares = np.empty((2, grid.channels, grid.size)) if maps else None
     calibrator = Calibration(problem, v) if calibration else None
 
@@ -166,27 +168,32 @@ def _measure(
         if curves:
             jump, along = squared_curves(chain, modes, seen)
         else:
-            jump, along = chain.jump(modes, watched=chain.may_amplify(modes)), np.zeros(())
+            jump = chain.jump(modes, watched=chain.may_amplify(modes))
+            along = np.zeros(())
         output = chain.output(modes, jump)
         bias, spread = modes.distance(output, modes.posterior(), seen)
         sums: dict[str, Any] = {"bias": modes.total(bias), "spread": modes.total(spread)}
         sums["diverged"] = chain.diverged(modes, output, jump)
         sums["blows_up"] = bool(chain.surge(modes, jump).max() > 1)
         if squares is not None:
-            squares[0][part], squares[1][part] = bias, spread
+            squares[0][part] = bias
+            squares[1][part] = spread
         if calibrator:
             sums |= calibrator.add(part, modes, output, seen, bias)
         return sums | {"curves": along}
 
     total = summed(work, chain.parts(problem), sampler.name)
-    bias, spread = total["bias"].tolist(), total["spread"].tolist()
-    w2, w2_support = math.sqrt(sum(bias + spread)), math.sqrt(bias[0] + spread[0])
+    bias = total["bias"].tolist()
+    spread = total["spread"].tolist()
+    w2 = math.sqrt(sum(bias + spread))
+    w2_support = math.sqrt(bias[0] + spread[0])
     extras: dict[str, Any] = calibrator.figures(total) if calibrator else {}
     if curves:
         extras["curve_support"] = np.sqrt(total["curves"][0])
         extras["curve"] = np.hypot(*np.sqrt(total["curves"]))
         # The output is judged against the posterior, also where the chain stops short of ᾱ = 1.
-        extras["curve"][0], extras["curve_support"][0] = w2, w2_support
+        extras["curve"][0] = w2
+        extras["curve_support"][0] = w2_support
     return Result(
         name=sampler.name,
         w2=w2,

@@ -13,17 +13,22 @@ def squared_curves(chain: Chain, modes: Modes, v: NDArray | None) -> tuple[NDArr
 
     With no v, W₂² is the mean over all.
     """
-    start, posterior, n = chain.start(modes), modes.posterior(), len(modes.mu)
+    start = chain.start(modes)
+    posterior = modes.posterior()
+    n = len(modes.mu)
     residual = np.sqrt(modes.evidence) if v is None else modes.residual(v)
-    r, mean = modes.h.conj() * residual, start.slope(modes.h) * residual
+    r = modes.h.conj() * residual
+    mean = start.slope(modes.h) * residual
     fixed = modes.offset(start) - np.sqrt(chain.table[0, ABAR]) * modes.mu
     if v is not None:
         mean[:n] += fixed
 
     # Each step is real, so a mode's mean moves in the plane that r and the start span.
-    scale, size = chain.data_range, np.sqrt(power(r))
+    scale = chain.data_range
+    size = np.sqrt(power(r))
     turned = mean * np.where(size > 0, r.conj() * (1 / size), 1)
-    along, across = turned.real, turned.imag**2
+    along = turned.real
+    across = turned.imag**2
     if v is None:
         across[:n] += power(fixed)
     if chain.shared(modes) and np.ptp(start.variance) == 0:  # only the means differ

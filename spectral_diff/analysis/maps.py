@@ -35,10 +35,12 @@ class Maps:
     @classmethod
     def of(cls, grid: Grid, squares: NDArray) -> "Maps":
         """From bias² and spread², (2, C, F), which are destroyed."""
-        radius, density = grid.radius(), min(max(grid.spatial), 512)
+        radius = grid.radius()
+        density = min(max(grid.spatial), 512)
 
         def work(block: slice) -> NDArray:
-            ring, weight = np.rint(radius[block] * density).astype(int), grid.weights(block)
+            ring = np.rint(radius[block] * density).astype(int)
+            weight = grid.weights(block)
             summed = squares[..., block].sum(axis=1)
             squares[:, 0, block] = np.sqrt(summed)
             terms = (1, radius[block], *summed)

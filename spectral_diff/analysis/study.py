@@ -46,7 +46,8 @@ def causes(
 
     With `support`, distances are on the prior's support. The rest is as in `compare`.
     """
-    listed, context = affine_list(samplers), describe(problem, v)
+    listed = affine_list(samplers)
+    context = describe(problem, v)
     modes = None if v is None else problem.analyse(v)
     columns = {"sampler": "name", "W₂ on support" if support else "W₂": "w2", "start": "start"}
     columns |= {"guidance": "guidance", "step size": "step_size", "ᾱ_T": "abar_T"}
@@ -56,14 +57,17 @@ def causes(
 
 
 def _causes(problem: Problem, sampler: Affine, v: NDArray | None, support: bool) -> Causes:
-    own, started = sampler.chain(problem), sampler.replace(start=exact_start).chain(problem)
+    own = sampler.chain(problem)
+    started = sampler.replace(start=exact_start).chain(problem)
     solver = sampler.solver if isinstance(sampler, Guided) else None
     yardstick = CGDM(schedule=sampler.schedule, solver=solver, start=exact_start).chain(problem)
 
     def work(part: Part) -> dict:
         modes = own.condensed(problem, part)
         seen = None if v is None else v[part][: len(modes.lam)]
-        jump, truth, best = own.judged_jump(modes), modes.posterior(), yardstick.output(modes)
+        jump = own.judged_jump(modes)
+        truth = modes.posterior()
+        best = yardstick.output(modes)
         law, exact = (x.output(modes, jump) for x in (own, started))
         pairs = (law, truth), (law, exact), (exact, best), (best, truth)
         squares = np.array([modes.total(np.add(*modes.distance(*x, seen))) for x in pairs])

@@ -28,10 +28,8 @@ app = typer.Typer(no_args_is_help=True, add_completion=False, rich_markup_mode=N
 
 _TEXTURE = Path(__file__).parents[1] / "data" / "grass.png"
 _PSF_HELP = f"An image, a text table, or {NAMED_PSFS}."
-_TABLES, _FIGURES = (
-    ("report", "causes", "stability"),
-    ("curves", "gallery", "frequencies", "profile"),
-)
+_TABLES = ("report", "causes", "stability")
+_FIGURES = ("curves", "gallery", "frequencies", "profile")
 _FILES = [f"{x}.{end}" for x in _TABLES for end in ("csv", "json")] + [f"{x}.png" for x in _FIGURES]
 
 Force = Annotated[bool, typer.Option("--force", help="Replace files that exist.")]

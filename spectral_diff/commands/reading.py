@@ -16,7 +16,8 @@ from PIL import Image
 from spectral_diff.engine.memory import require_memory
 from spectral_diff.model import checks, psf
 
-TIFF, FITS = (".tif", ".tiff"), (".fits", ".fit", ".fts")
+TIFF = (".tif", ".tiff")
+FITS = (".fits", ".fit", ".fts")
 NAMED_PSFS = "gaussian:STD, disc:RADIUS, bicubic:SCALE, motion:LENGTH[,ANGLE] or shake:SIZE[,SEED]"
 
 
@@ -86,12 +87,15 @@ def _fits(path: Path) -> Picture:
 
 def _tiff(path: Path) -> Picture:
     with tifffile.TiffFile(path) as file:
-        series, page = file.series[0], file.series[0].keyframe
+        series = file.series[0]
+        page = file.series[0].keyframe
         slices = len(file.series) if all(x.shape == series.shape for x in file.series) else 1
         _require_room(path, (slices, *series.shape))
-        pixels, axes = series.asarray(), series.axes
+        pixels = series.asarray()
+        axes = series.axes
         if slices > 1:  # a stack that was saved page by page
-            pixels, axes = np.stack([x.asarray() for x in file.series]), "Z" + axes
+            pixels = np.stack([x.asarray() for x in file.series])
+            axes = "Z" + axes
         if page.photometric == tifffile.PHOTOMETRIC.PALETTE and not file.is_imagej:
             colours = np.asarray(page.colormap).T
             return _without_alpha(
@@ -109,7 +113,9 @@ def _tiff(path: Path) -> Picture:
             known = (file.imagej_metadata or {}).items()
             kept = {key: x for key, x in known if key in ("spacing", "unit", "finterval", "mode")}
             tags |= {"imagej": True, "metadata": kept | {"axes": axes}}
-        profile, alpha, shaped = page.iccprofile, any(page.extrasamples), file.is_shaped
+        profile = page.iccprofile
+        alpha = any(page.extrasamples)
+        shaped = file.is_shaped
     axis = next((axes.index(name) for name in "SC" if name in axes), None)
     # tifffile has long saved a bare stack of 3 or 4 slices as planar colour.
     if axis is not None and axes[axis:] == "SYX" and shaped:
@@ -125,7 +131,9 @@ def _common(path: Path) -> Picture:
     Image.MAX_IMAGE_PIXELS = None  # memory sets the limit
     with Image.open(path) as file:
         _require_room(path, (file.height, file.width, len(file.getbands())))
-        kind, mode, profile = file.format, file.mode, file.info.get("icc_profile")
+        kind = file.format
+        mode = file.mode
+        profile = file.info.get("icc_profile")
         if kind != "MPO" and getattr(file, "n_frames", 1) > 1:
             raise ValueError("it is an animation. Save one frame, or a TIFF stack")
     if kind == "PNG":  # Pillow would cut 16-bit colour to 8 bits

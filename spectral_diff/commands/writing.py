@@ -54,7 +54,8 @@ def require_writable(path: Path, picture: Picture, force: bool) -> None:
     require_free(path, force)
     if not os.access(path.parent, os.W_OK) or not path.parent.is_dir():
         raise FileNotFoundError(f"{path.parent} is not a folder that can be written to.")
-    suffix, pixels = path.suffix.lower(), _channels_last(picture)
+    suffix = path.suffix.lower()
+    pixels = _channels_last(picture)
     if suffix not in (".png", ".npy", *_JPEG, *TIFF, *FITS):
         raise ValueError(f"{path} must end in .png, .jpg, .tif, .npy or .fits.")
     flat = pixels.ndim == 2 if picture.channel_axis is None else pixels.shape[2:] == (3,)
@@ -71,7 +72,8 @@ def stored_like(values: NDArray, picture: Picture) -> Picture:
     """`picture` with these values, in its own type."""
     dtype = picture.pixels.dtype.newbyteorder("=")
     if dtype.kind in "iu":
-        values, limits = np.rint(values), np.iinfo(dtype)
+        values = np.rint(values)
+        limits = np.iinfo(dtype)
         if clipped := np.count_nonzero((values < limits.min) | (values > limits.max)):
             share = f"{100 * clipped / values.size:.2g}%"
             warnings.warn(
@@ -145,7 +147,8 @@ def _png(pixels: NDArray, profile: bytes | None) -> bytes:
 
 
 def _tiff(picture: Picture, buffer: io.BytesIO) -> None:
-    axis, pixels = picture.channel_axis, picture.pixels
+    axis = picture.channel_axis
+    pixels = picture.pixels
     options: dict[str, Any] = {"photometric": "minisblack", "iccprofile": picture.profile}
     if picture.alpha is not None:
         pixels = _with_alpha(picture)

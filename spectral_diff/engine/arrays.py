@@ -41,7 +41,8 @@ def scaled(values: NDArray, factor: float = 1, shift: float = 0, dtype: Any = No
     """factor·values + shift as a new contiguous array."""
     out = np.empty(values.shape, dtype or values.dtype)
     axis = next((i for i, n in enumerate(out.shape) if n > 8), 0)
-    source, target = values.swapaxes(0, axis), out.swapaxes(0, axis)
+    source = values.swapaxes(0, axis)
+    target = out.swapaxes(0, axis)
 
     def work(slab: slice) -> None:
         np.multiply(source[slab], factor, out=target[slab], dtype=out.dtype, casting="same_kind")

@@ -25,11 +25,13 @@ def _reflect(w: NDArray, x: NDArray, start: int, stop: int, back: bool) -> None:
             run = slice(first, min(first + RUN, stop))
             dot[:] = 0
             for c in range(len(w)):
-                vector, values = w[c, run], item[c, run]
+                vector = w[c, run]
+                values = item[c, run]
                 for i in range(len(values)):
                     dot[i] += vector[i].conjugate() * values[i]
             for c in range(len(w)):
-                vector, values = w[c, run], item[c, run]
+                vector = w[c, run]
+                values = item[c, run]
                 for i in range(len(values)):
                     values[i] -= vector[i] * dot[i]
 
@@ -43,9 +45,11 @@ def _multiply(u: NDArray, x: NDArray, start: int, stop: int, back: bool) -> None
             for c in range(len(u)):
                 values = item[c, run]
                 for i in range(len(values)):
-                    old[c, i], values[i] = values[i], 0
+                    old[c, i] = values[i]
+                    values[i] = 0
             for c, j in np.ndindex(u.shape[:2]):
-                entry, values = u[c, j, run] if back else u[j, c, run], item[c, run]
+                entry = u[c, j, run] if back else u[j, c, run]
+                values = item[c, run]
                 for i in range(len(values)):
                     values[i] += (entry[i] if back else entry[i].conjugate()) * old[j, i]
 

@@ -26,7 +26,8 @@ class Factors:
     def __init__(
         self, values: NDArray, layout: NDArray, ridge: float = 1e-14, dtype: DTypeLike = float
     ) -> None:
-        size, (_, count, parts) = len(layout), _parts(values).shape
+        size = len(layout)
+        (_, count, parts) = _parts(values).shape
         groups = -(-count // (_LANES * min(max(2**12 // (parts * size**2), 1), 4)))
         lanes = min(_LANES * -(-count // (_LANES * groups)), count)
         groups = -(-count // lanes)
@@ -50,13 +51,15 @@ def _parts(values: NDArray) -> NDArray:
 @register_jitable(fastmath={"contract"}, forceinline=True)
 def _subtract(total: NDArray, a: NDArray, i: int, b: NDArray, j: int, sign: float) -> None:
     """total −= a[i] b[j], with the imaginary part of b[j] times `sign`."""
-    i, j = np.uintp(i), np.uintp(j)  # type: ignore[assignment]
+    i = np.uintp(i)  # type: ignore[assignment]
+    j = np.uintp(j)  # type: ignore[assignment]
     if len(total) == 1:
         for n in range(total.shape[1]):
             total[0, n] -= a[i, 0, n] * b[j, 0, n]
         return
     for n in range(total.shape[1]):
-        re, im = b[j, 0, n], sign * b[j, 1, n]
+        re = b[j, 0, n]
+        im = sign * b[j, 1, n]
         total[0, n] -= a[i, 0, n] * re - a[i, 1, n] * im
         total[1, n] -= a[i, 0, n] * im + a[i, 1, n] * re
 
@@ -73,10 +76,12 @@ def _add(total: NDArray, values: NDArray, i: int, scales: NDArray, first: int) -
 @register_jitable(forceinline=True)
 def _move(out: NDArray, i: int, total: NDArray, factor: NDArray, j: int) -> None:
     """out[i] = total · factor[j], which is real; and clear `total`."""
-    i, j = np.uintp(i), np.uintp(j)  # type: ignore[assignment]
+    i = np.uintp(i)  # type: ignore[assignment]
+    j = np.uintp(j)  # type: ignore[assignment]
     for part in range(len(total)):
         for n in range(total.shape[1]):
-            out[i, part, n], total[part, n] = factor[j, 0, n] * total[part, n], 0.0
+            out[i, part, n] = factor[j, 0, n] * total[part, n]
+            total[part, n] = 0.0
 
 
 @kernel
@@ -90,11 +95,13 @@ def _factorise(
     stop: int,
 ) -> None:
     _, entries, parts, lanes = factors.shape
-    factor, total = np.zeros((entries, parts, lanes)), np.zeros((parts, lanes))
+    factor = np.zeros((entries, parts, lanes))
+    total = np.zeros((parts, lanes))
     for group in range(start, stop):
         for i in range(len(layout)):
             for j in range(i + 1):
-                row, column = i * (i + 1) // 2, j * (j + 1) // 2
+                row = i * (i + 1) // 2
+                column = j * (j + 1) // 2
                 for term in range(layout.shape[2]):
                     _add(total, values, layout[i, j, term], scales, group * lanes)
                 for k in range(j):
@@ -104,7 +111,8 @@ def _factorise(
             for n in range(lanes):
                 factor[i * (i + 3) // 2, 0, n] = 1 / np.sqrt(total[0, n] + ridge)
             total[:] = 0
-        source, target = factor.reshape(-1), factors[group].reshape(-1)
+        source = factor.reshape(-1)
+        target = factors[group].reshape(-1)
         for n in range(len(source)):
             target[n] = source[n]
 
@@ -114,9 +122,11 @@ def _solve(
     factors: NDArray, scales: NDArray, x: NDArray, out: NDArray, start: int, stop: int
 ) -> None:
     parts, lanes = factors.shape[2:]
-    total, y = np.zeros((parts, lanes)), np.empty((len(x), parts, lanes))
+    total = np.zeros((parts, lanes))
+    y = np.empty((len(x), parts, lanes))
     for group in range(start, stop):
-        factor, first = factors[group], group * lanes
+        factor = factors[group]
+        first = group * lanes
         for i in range(len(x)):
             row = i * (i + 1) // 2
             _add(total, x, i, scales, first)

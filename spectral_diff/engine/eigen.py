@@ -16,13 +16,15 @@ def _align(x: NDArray, norms: NDArray, start: int, stop: int, floor: float) -> N
     scale = np.empty(RUN)
     for first in range(start, stop, RUN):
         run = slice(first, min(first + RUN, stop))
-        total, head = norms[run], x[0, run]
+        total = norms[run]
+        head = x[0, run]
         for c in range(len(x)):
             values = x[c, run]
             for i in range(len(values)):
                 total[i] += values[i].real ** 2 + values[i].imag ** 2
         for i in range(len(head)):
-            norm, size = np.sqrt(total[i]), np.sqrt(head[i].real ** 2 + head[i].imag ** 2)
+            norm = np.sqrt(total[i])
+            size = np.sqrt(head[i].real ** 2 + head[i].imag ** 2)
             head[i] = head[i] * (1 + norm / size) if size > 1e-100 * norm else norm + 0j
             scale[i] = 1 / np.sqrt(norm * (norm + size)) if total[i] > floor else 0.0
             total[i] *= total[i] > floor

@@ -73,7 +73,8 @@ def inverse(
 
 def filtered(stack: NDArray, dtype: DTypeLike, update: Update) -> NDArray:
     """The stack after an update of its spectra."""
-    spectra, shape = _forward_rows(stack, dtype), stack.shape[1:]
+    spectra = _forward_rows(stack, dtype)
+    shape = stack.shape[1:]
     return _inverse_rows(_sweep(spectra, spectra, shape, update, forward=True, inverse=True), shape)
 
 
@@ -133,7 +134,8 @@ def _forward_rows(
 ) -> NDArray:
     pixels = stack.reshape(len(stack), -1, stack.shape[-1])
     count, rows, length = pixels.shape
-    layout, waves = (count, length // 2 + 1, rows), np.result_type(dtype, 1j)
+    layout = (count, length // 2 + 1, rows)
+    waves = np.result_type(dtype, 1j)
     reused = out is not None and (out.size, out.dtype) == (math.prod(layout), waves)
     spectra = np.reshape(out, layout) if reused else np.empty(layout, waves)  # type: ignore[arg-type]
     by_row = np.reshape(math.prod(np.ix_(*windows[:-1])), (-1, 1)) if windows else None
@@ -189,7 +191,8 @@ def _sweep(
 ) -> NDArray:
     """Take half spectra forward along their planes, through `update` and back; or some of that."""
     channels = update.channels if update else 1
-    count, size = shape[-1] // 2 + 1, math.prod(shape[:-1])
+    count = shape[-1] // 2 + 1
+    size = math.prod(shape[:-1])
     old, new = (x.reshape(-1, channels, count, *shape[:-1]) for x in (source, target))
 
     def work(task: tuple[slice, slice]) -> None:

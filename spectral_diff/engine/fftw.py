@@ -80,7 +80,8 @@ def _new_plan(shape: tuple[int, ...], dtype: np.dtype, inverse: bool) -> Plan:
         return _real_plan(shape, dtype, inverse)
     zeros = _pyfftw().zeros_aligned
     if len(shape) == 2:
-        source, target = zeros(shape, dtype), zeros(shape, dtype)
+        source = zeros(shape, dtype)
+        target = zeros(shape, dtype)
         return Plan(source, target, [_last_axis(source, target, inverse)])
     # Two passes that each read across the rows beat FFTW's estimated 2-D plan. Rows are padded:
     # those that are a power of two apart share cache sets.
@@ -91,16 +92,19 @@ def _new_plan(shape: tuple[int, ...], dtype: np.dtype, inverse: bool) -> Plan:
 
 
 def _real_plan(shape: tuple[int, ...], dtype: np.dtype, inverse: bool) -> Plan:
-    (items, rows, n), waves = shape, np.result_type(dtype, np.complex64)
+    (items, rows, n) = shape
+    waves = np.result_type(dtype, np.complex64)
     zeros = _pyfftw().zeros_aligned
-    pixels, halves = zeros(shape, dtype), zeros((items, rows, n // 2 + 1), waves)
+    pixels = zeros(shape, dtype)
+    halves = zeros((items, rows, n // 2 + 1), waves)
     source, target = (halves, pixels) if inverse else (pixels, halves)
     if n % 2 == 0 or rows < 16:
         return Plan(source, target, [_last_axis(source, target, inverse)])
     # FFTW does not vectorise real transforms of odd length, so two rows go as one complex row.
     packed, done = (zeros((items, (rows + 1) // 2, n), waves) for _ in range(2))
     pack, unpack = (_join_halves, _split_pixels) if inverse else (_join_pixels, _split_halves)
-    first, last = functools.partial(pack, source, packed), functools.partial(unpack, done, target)
+    first = functools.partial(pack, source, packed)
+    last = functools.partial(unpack, done, target)
     return Plan(source, target, [first, _last_axis(packed, done, inverse), last])
 
 
@@ -110,7 +114,9 @@ def _real_plan(shape: tuple[int, ...], dtype: np.dtype, inverse: bool) -> Plan:
 @kernel
 def _join_pixels(pixels: NDArray, pairs: NDArray) -> None:
     for i, j in np.ndindex(pairs.shape[:2]):
-        a, b, z = pixels[i, 2 * j], pixels[i, min(2 * j + 1, pixels.shape[1] - 1)], pairs[i, j]
+        a = pixels[i, 2 * j]
+        b = pixels[i, min(2 * j + 1, pixels.shape[1] - 1)]
+        z = pairs[i, j]
         for k in range(len(z)):
             z[k] = complex(a[k], b[k])
 
@@ -118,18 +124,24 @@ def _join_pixels(pixels: NDArray, pairs: NDArray) -> None:
 @kernel
 def _split_pixels(pairs: NDArray, pixels: NDArray) -> None:
     for i, j in np.ndindex(pairs.shape[:2]):
-        a, b, z = pixels[i, 2 * j], pixels[i, min(2 * j + 1, pixels.shape[1] - 1)], pairs[i, j]
+        a = pixels[i, 2 * j]
+        b = pixels[i, min(2 * j + 1, pixels.shape[1] - 1)]
+        z = pairs[i, j]
         for k in range(len(z)):
-            a[k], b[k] = z[k].real, z[k].imag
+            a[k] = z[k].real
+            b[k] = z[k].imag
 
 
 @kernel
 def _join_halves(halves: NDArray, pairs: NDArray) -> None:
     for i, j in np.ndindex(pairs.shape[:2]):
-        a, b, z = halves[i, 2 * j], halves[i, min(2 * j + 1, halves.shape[1] - 1)], pairs[i, j]
+        a = halves[i, 2 * j]
+        b = halves[i, min(2 * j + 1, halves.shape[1] - 1)]
+        z = pairs[i, j]
         z[0] = complex(a[0].real, b[0].real)
         for k in range(1, len(a)):
-            x, y = a[k], b[k]
+            x = a[k]
+            y = b[k]
             z[k] = complex(x.real - y.imag, y.real + x.imag)
             z[len(z) - k] = complex(x.real + y.imag, y.real - x.imag)
 
@@ -137,9 +149,13 @@ def _join_halves(halves: NDArray, pairs: NDArray) -> None:
 @kernel
 def _split_halves(pairs: NDArray, halves: NDArray) -> None:
     for i, j in np.ndindex(pairs.shape[:2]):
-        a, b, z = halves[i, 2 * j], halves[i, min(2 * j + 1, halves.shape[1] - 1)], pairs[i, j]
-        a[0], b[0] = z[0].real, z[0].imag
+        a = halves[i, 2 * j]
+        b = halves[i, min(2 * j + 1, halves.shape[1] - 1)]
+        z = pairs[i, j]
+        a[0] = z[0].real
+        b[0] = z[0].imag
         for k in range(1, len(a)):
-            x, y = z[k], z[len(z) - k]
+            x = z[k]
+            y = z[len(z) - k]
             a[k] = complex(0.5 * (x.real + y.real), 0.5 * (x.imag - y.imag))
             b[k] = complex(0.5 * (x.imag + y.imag), 0.5 * (y.real - x.real))

@@ -17,7 +17,9 @@ def fold(full: NDArray, shape: tuple[int, ...], dtype: np.dtype) -> tuple[NDArra
     Also returns the `magnitude` of X(f) in that half, and of X(f) − conj X(−f). The second is
     finite only if X is.
     """
-    lead, opposite, kept = full.shape[: -len(shape)], _opposite(shape), shape[-1] // 2 + 1
+    lead = full.shape[: -len(shape)]
+    opposite = _opposite(shape)
+    kept = shape[-1] // 2 + 1
     rows = full.reshape(-1, len(opposite), shape[-1]).astype(dtype, copy=False)
     out = np.empty((len(rows), kept, len(opposite)), dtype)
 
@@ -44,7 +46,9 @@ def asymmetry(full: NDArray, shape: tuple[int, ...], top: float, noise: float) -
 
 def unfold(half: NDArray, shape: tuple[int, ...]) -> NDArray:
     """The full spectra (..., *shape) that have these halves (..., F)."""
-    lead, opposite, kept = half.shape[:-1], _opposite(shape), shape[-1] // 2 + 1
+    lead = half.shape[:-1]
+    opposite = _opposite(shape)
+    kept = shape[-1] // 2 + 1
     columns = half.reshape(*lead, kept, -1)
     out = np.empty((*lead, len(opposite), shape[-1]), half.dtype)
 
@@ -68,14 +72,18 @@ def _strips(rows: int, width: int) -> list[slice]:
 
 @kernel
 def _fold(full: NDArray, half: NDArray, row: int, opposite: NDArray) -> NDArray:
-    tile, kept = np.empty((len(opposite), _WIDTH + 1), half.dtype), half.shape[1]
+    tile = np.empty((len(opposite), _WIDTH + 1), half.dtype)
+    kept = half.shape[1]
     sizes = np.zeros((2, _WIDTH))  # by column, since a running maximum is not vectorised
-    tops, gaps = sizes[0], sizes[1]
+    tops = sizes[0]
+    gaps = sizes[1]
     for first in range(0, kept, _WIDTH):
         width = min(_WIDTH, kept - first)
         for item in range(len(full)):
             for j in range(len(tile)):
-                own, twin, out = full[item, row + j, first:], full[item, opposite[j]], tile[j]
+                own = full[item, row + j, first:]
+                twin = full[item, opposite[j]]
+                out = tile[j]
                 out[0] = twin[-first]
                 for k in range(1, width):
                     out[k] = twin[np.uintp(len(twin) - first - k)]
@@ -93,16 +101,19 @@ def _fold(full: NDArray, half: NDArray, row: int, opposite: NDArray) -> NDArray:
 
 @kernel
 def _unfold(half: NDArray, full: NDArray, row: int, opposite: NDArray) -> None:
-    tile, n = np.empty((len(opposite), _WIDTH + 1), half.dtype), full.shape[1]
+    tile = np.empty((len(opposite), _WIDTH + 1), half.dtype)
+    n = full.shape[1]
     for first in range(0, len(half), _WIDTH):
         width = min(_WIDTH, len(half) - first)
         for k in range(width):
             column = half[first + k, row : row + len(tile)]
             for j in range(len(column)):
                 tile[j, k] = column[j]
-        low, high = max(first, 1), min(first + width, n + 1 - len(half))  # those that have a twin
+        low = max(first, 1)  # those that have a twin
+        high = min(first + width, n + 1 - len(half))
         for j in range(len(tile)):
-            own, twin = full[row + j, first:], full[opposite[j], n + 1 - high : n + 1 - low]
+            own = full[row + j, first:]
+            twin = full[opposite[j], n + 1 - high : n + 1 - low]
             for k in range(width):
                 own[k] = tile[j, k]
             mirror = tile[j, low - first : high - first][::-1]

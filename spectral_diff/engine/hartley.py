@@ -21,14 +21,16 @@ def phases(n: int, doubled: NDArray | int) -> NDArray:
 
 def forward(half: NDArray, centre: list[int], out: NDArray) -> NDArray:
     """Put into `out`, of three axes, the coefficients of a half spectrum's Hermitian part."""
-    planes, ramps = half.reshape(-1, *out.shape[1:]), tuple(map(phases, out.shape, centre))
+    planes = half.reshape(-1, *out.shape[1:])
+    ramps = tuple(map(phases, out.shape, centre))
     each(lambda slab: _forward(planes, out, ramps, slab.start, slab.stop), slabs(out.shape))
     return out
 
 
 def inverse(full: NDArray, centre: list[int], out: NDArray) -> None:
     """Put into `out` the half spectrum that has these coefficients."""
-    planes, ramps = out.reshape(-1, *full.shape[1:]), tuple(map(phases, full.shape, centre))
+    planes = out.reshape(-1, *full.shape[1:])
+    ramps = tuple(map(phases, full.shape, centre))
     each(lambda slab: _inverse(full, planes, ramps, slab.start, slab.stop), slabs(planes.shape))
 
 
@@ -43,11 +45,14 @@ def _forward(half: NDArray, full: NDArray, ramps: tuple, start: int, stop: int) 
                 for j in range(len(row)):
                     row[j] = own[j]
             if twin < len(half):
-                other, share = half[twin, -i], 0.5 if k < len(half) else 1.0
+                other = half[twin, -i]
+                share = 0.5 if k < len(half) else 1.0
                 for j in range(len(row)):
                     z = other[-j].conjugate()
                     row[j] = share * (z + row[j]) if k < len(half) else z
-            out, lead, ramp = full[k, i], (1 - 1j) * ramps[0][k] * ramps[1][i], ramps[2]
+            out = full[k, i]
+            lead = (1 - 1j) * ramps[0][k] * ramps[1][i]
+            ramp = ramps[2]
             for j in range(len(row)):
                 out[j] = (row[j] * (lead * ramp[j])).real
 
@@ -56,7 +61,10 @@ def _forward(half: NDArray, full: NDArray, ramps: tuple, start: int, stop: int) 
 def _inverse(full: NDArray, half: NDArray, ramps: tuple, start: int, stop: int) -> None:
     for k in range(start, stop):
         for i in range(full.shape[1]):
-            out, own, other, ramp = half[k, i], full[k, i], full[-k, -i], ramps[2]
+            out = half[k, i]
+            own = full[k, i]
+            other = full[-k, -i]
+            ramp = ramps[2]
             lead = (0.5 - 0.5j) * ramps[0][k] * ramps[1][i]
             twin = (0.5 - 0.5j) * ramps[0][-k] * ramps[1][-i]
             for j in range(len(out)):

@@ -45,16 +45,19 @@ def eigh(matrices: NDArray) -> tuple[NDArray, NDArray]:
 @kernel
 def _orthogonalise(matrices: NDArray, rows: int, norms: NDArray) -> None:
     height, width, count = matrices.shape
-    columns, gram = np.zeros((width, 2, height, _RUN)), np.empty((4, _RUN))
+    columns = np.zeros((width, 2, height, _RUN))
+    gram = np.empty((4, _RUN))
     for start in range(0, count, _RUN):
         for r, c in np.ndindex(height, width):
             entries = matrices[r, c, start : start + _RUN]
             for i in range(len(entries)):
-                columns[c, 0, r, i], columns[c, 1, r, i] = entries[i].real, entries[i].imag
+                columns[c, 0, r, i] = entries[i].real
+                columns[c, 1, r, i] = entries[i].imag
         _sweep(columns, rows, gram)
         for c in range(width):
             _gram(columns[c], columns[c], rows, gram)
-            lengths, scale = norms[c, start : start + _RUN], gram[1]
+            lengths = norms[c, start : start + _RUN]
+            scale = gram[1]
             for i in range(len(lengths)):
                 lengths[i] = np.sqrt(gram[0, i])
                 scale[i] = 1 / lengths[i] if gram[0, i] > _NULL else 0.0
@@ -68,7 +71,8 @@ def _orthogonalise(matrices: NDArray, rows: int, norms: NDArray) -> None:
 @register_jitable
 def _sweep(columns: NDArray, rows: int, gram: NDArray) -> None:
     """Turn pairs of columns until a whole round of pairs needs no turn."""
-    width, last = len(columns), 0
+    width = len(columns)
+    last = 0
     for pair in range(_MOST_SWEEPS * width**2):
         if pair > last + width**2:
             break
@@ -86,7 +90,8 @@ def _gram(a: NDArray, b: NDArray, rows: int, gram: NDArray) -> None:
     gram[:] = 0
     for r in range(rows):
         for i in range(_RUN):
-            x, y = complex(a[0, r, i], a[1, r, i]), complex(b[0, r, i], b[1, r, i])
+            x = complex(a[0, r, i], a[1, r, i])
+            y = complex(b[0, r, i], b[1, r, i])
             gram[0, i] += (x.conjugate() * x).real
             gram[1, i] += (y.conjugate() * y).real
             gram[2, i] += (x.conjugate() * y).real
@@ -98,7 +103,9 @@ def _unsettled(gram: NDArray) -> int:
     """How many pairs are not orthogonal, or not in order."""
     count = 0
     for i in range(_RUN):
-        aa, bb, cross = gram[0, i], gram[1, i], gram[2, i] ** 2 + gram[3, i] ** 2
+        aa = gram[0, i]
+        bb = gram[1, i]
+        cross = gram[2, i] ** 2 + gram[3, i] ** 2
         count += (bb > _NULL) & ((cross > 1e-30 * aa * bb) | (bb > (1 + 1e-14) * aa))
     return count
 
@@ -107,16 +114,27 @@ def _unsettled(gram: NDArray) -> int:
 def _turn(a: NDArray, b: NDArray, gram: NDArray) -> None:
     """Make a ← u a + v b, where (u, v) is the Gram matrix's leading eigenvector, and b the rest."""
     for i in range(_RUN):
-        gap, cross = (gram[0, i] - gram[1, i]) / 2, gram[2, i] ** 2 + gram[3, i] ** 2
+        gap = (gram[0, i] - gram[1, i]) / 2
+        cross = gram[2, i] ** 2 + gram[3, i] ** 2
         reach = abs(gap) + np.sqrt(gap * gap + cross) + 1e-150
         scale = 1 / np.sqrt(reach * reach + cross)
-        long, re, im = reach * scale, gram[2, i] * scale, gram[3, i] * scale
+        long = reach * scale
+        re = gram[2, i] * scale
+        im = gram[3, i] * scale
         gram[0, i], gram[1, i] = (long, 0.0) if gap >= 0 else (re, im)
         gram[2, i], gram[3, i] = (re, -im) if gap >= 0 else (long, 0.0)
     for r in range(a.shape[1]):
-        ar, ai, br, bi = a[0, r], a[1, r], b[0, r], b[1, r]
+        ar = a[0, r]
+        ai = a[1, r]
+        br = b[0, r]
+        bi = b[1, r]
         for i in range(_RUN):
-            u, v = complex(gram[0, i], gram[1, i]), complex(gram[2, i], gram[3, i])
-            x, y = complex(ar[i], ai[i]), complex(br[i], bi[i])
+            u = complex(gram[0, i], gram[1, i])
+            v = complex(gram[2, i], gram[3, i])
+            x = complex(ar[i], ai[i])
+            y = complex(br[i], bi[i])
             x, y = x * u + y * v, y * u.conjugate() - x * v.conjugate()
-            ar[i], ai[i], br[i], bi[i] = x.real, x.imag, y.real, y.imag
+            ar[i] = x.real
+            ai[i] = x.imag
+            br[i] = y.real
+            bi[i] = y.imag

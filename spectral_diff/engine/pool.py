@@ -137,7 +137,8 @@ def summed(
     """As `each`, adding up the results key by key, in order, and keeping few of them waiting."""
     total: dict[str, Any] = {}
     waiting: dict[int, dict[str, Any]] = {}
-    lock, due = threading.Lock(), 0
+    lock = threading.Lock()
+    due = 0
 
     def work(i: int) -> None:
         nonlocal due

@@ -123,9 +123,11 @@ def instance(value: Any, name: str, kind: type) -> Any:
     """`value`, which must be a `kind`."""
     if not isinstance(value, kind):
         hint = f" Call it: {value.__name__}(...)." if isinstance(value, type) else ""
-        wanted, found = kind.__name__, type(value).__name__
+        wanted = kind.__name__
+        found = type(value).__name__
         if wanted == found:
-            wanted, found = f"spectral_diff.{wanted}", f"{type(value).__module__}.{found}"
+            wanted = f"spectral_diff.{wanted}"
+            found = f"{type(value).__module__}.{found}"
         if type(value).__module__ == "spectral_diff.dense":
             hint = " Only the functions in `sd.dense` take that."
         raise TypeError(f"{name} must be of type {wanted}, got {found}.{hint}")

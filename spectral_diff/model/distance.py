@@ -26,10 +26,12 @@ def wasserstein(first: Gaussian, second: Gaussian) -> float:
             "Build both on the same layout."
         )
     if a.basis is b.basis or np.array_equal(a.basis, b.basis):
-        bias, spread = _bias(a, a.mu, b.mu), _spread(a, b)
+        bias = _bias(a, a.mu, b.mu)
+        spread = _spread(a, b)
     else:
         means = (bases.rotated(x.basis, x.mu, back=True) for x in (a, b))
-        bias, spread = _bias(a, *means), _bures(a, b)
+        bias = _bias(a, *means)
+        spread = _bures(a, b)
     return math.sqrt(bias + spread)
 
 

@@ -58,7 +58,8 @@ class Fourier:
                 "Pass the image as float64, or in other units."
             )
         waves = np.result_type(dtype, 1j)
-        lam, mu = scaled(self.lam, dtype=dtype), scaled(self.mu, dtype=waves)
+        lam = scaled(self.lam, dtype=dtype)
+        mu = scaled(self.mu, dtype=waves)
         basis = None if self.basis is None else scaled(self.basis, dtype=waves)
         return Fourier(self.grid, basis, lam, mu)
 
@@ -130,18 +131,17 @@ class Fourier:
 
     def draw(self, count: int, rng: Seed) -> NDArray:
         """The modes of `count` images. Where they hold both f and −f, they are not Hermitian."""
-        grid, streams = self.grid, Streams(rng)
+        grid = self.grid
+        streams = Streams(rng)
         size = 2 * count * self.lam.size * self.mu.itemsize
         require_memory(size, f"Drawing {count} sample(s) of shape {grid.shape}")
         modes = np.zeros((count, *self.lam.shape), self.mu.dtype)
 
         def work(task: tuple[slice, Part]) -> None:
             items, (channel, block) = task
-            lam, mu, out = (
-                self.lam[channel, block],
-                self.mu[channel, block],
-                modes[items, channel, block],
-            )
+            lam = self.lam[channel, block]
+            mu = self.mu[channel, block]
+            out = modes[items, channel, block]
             if lam.any():
                 # Independent noise at f and −f loses half its variance to the inverse transform,
                 # and the weights make up for that.

@@ -150,10 +150,12 @@ class Gaussian(Frozen):
 
     def denoise(self, x: ArrayIn, sigma: float) -> NDArray:
         """E[x₀ | x₀ + sigma·n = x] = μ + Σ (Σ + sigma² I)⁻¹ (x − μ), for white noise n."""
-        form, noise = self.fourier, checks.number(sigma, "sigma", 0, 1e100) ** 2
+        form = self.fourier
+        noise = checks.number(sigma, "sigma", 0, 1e100) ** 2
 
         def shrink(y: NDArray, part: Part) -> None:
-            lam, mu = form.lam[part], form.mu[part]
+            lam = form.lam[part]
+            mu = form.mu[part]
             y[: len(mu)] -= mu
             y *= lam / (lam + np.float64(max(noise, 1e-300)))
             y[: len(mu)] += mu

@@ -27,7 +27,8 @@ class Grid:
     @classmethod
     def of(cls, shape: tuple[int, ...], channel_axis: int | None, name: str) -> "Grid":
         """The grid of the argument `name`, which has this shape."""
-        spatial, channels = list(shape), 1
+        spatial = list(shape)
+        channels = 1
         if channel_axis is not None:
             channel_axis = checks.count(channel_axis, "channel_axis", -len(shape), len(shape) - 1)
             channel_axis %= len(shape)
@@ -101,13 +102,15 @@ class Grid:
         out: NDArray | None = None,
     ) -> NDArray:
         """The unitary coefficients (..., C, F) of images (..., *shape), in a basis."""
-        stack, dtype = self.channels_first(images), dtype or checks.precision(images)
+        stack = self.channels_first(images)
+        dtype = dtype or checks.precision(images)
         flat = fft.forward(stack.reshape(-1, *self.spatial), dtype, then=rotation(basis), out=out)
         return flat.reshape(*stack.shape[: -len(self.spatial)], -1)
 
     def inverse(self, modes: NDArray, basis: Basis = None, *, overwrite: bool = True) -> NDArray:
         """The images with these coefficients, which are destroyed unless `overwrite` is off."""
-        flat, turn = modes.reshape(-1, self.size), rotation(basis, back=True)
+        flat = modes.reshape(-1, self.size)
+        turn = rotation(basis, back=True)
         stack = fft.inverse(flat, self.spatial, overwrite=overwrite, first=turn)
         return self.as_given(stack.reshape(*modes.shape[:-1], *self.spatial))
 
@@ -123,7 +126,8 @@ class Grid:
                     update(modes[block], (channel, block))
                 rotate_block(basis, waves, block, back=True)
 
-        stack, dtype = self.channels_first(image), checks.precision(image)
+        stack = self.channels_first(image)
+        dtype = checks.precision(image)
         return self.as_given(fft.filtered(stack, dtype, fft.Update(self.channels, work)))
 
     def multiply(
@@ -172,7 +176,9 @@ class Grid:
 
     def tabulate(self, function: Callable[[list[NDArray]], NDArray]) -> NDArray:
         """The values (F,) of a function of `frequencies` that is even in each of them."""
-        out, n, (*others, last) = np.empty(self.half), self.half[-1], self.frequencies()
+        out = np.empty(self.half)
+        n = self.half[-1]
+        (*others, last) = self.frequencies()
         kept = n // 2 + 1 if others else None
 
         def work(slab: slice) -> None:
@@ -186,7 +192,8 @@ class Grid:
 
     def total(self, values: NDArray) -> float:
         """The sum of values (F,) with their `weights`, which are 2 but in the end planes."""
-        parts, plane = chunks(self.size, 8 * CHUNK), self.size // self.half[0]
+        parts = chunks(self.size, 8 * CHUNK)
+        plane = self.size // self.half[0]
         ends = [values[:plane], values[-plane:]] if self.spatial[-1] % 2 == 0 else [values[:plane]]
         whole = sum(each(lambda block: values[block].sum(dtype=float), parts))
         return 2 * whole - sum(x.sum(dtype=float) for x in ends)

@@ -103,7 +103,8 @@ class Modes(NamedTuple):
 
     def total(self, values: NDArray) -> NDArray:
         """The weighted sums of `values` on the prior's support, and off it."""
-        weighted, support = values * self.weight, self.lam > 0
+        weighted = values * self.weight
+        support = self.lam > 0
         return np.array([weighted.sum(where=support), weighted.sum(where=~support)])
 
     def take(self, index: NDArray) -> "Modes":

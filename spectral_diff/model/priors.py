@@ -95,7 +95,8 @@ def resampled(form: Fourier, grid: Grid) -> Fourier:
     full = form.grid.unfold(form.matrices()).astype(complex, copy=False)
     for axis, (old, new) in enumerate(zip(form.grid.spatial, grid.spatial, strict=True), 2):
         below, share = np.divmod(np.fft.fftfreq(new) * old, 1)
-        share, below = share.reshape(-1, *[1] * (full.ndim - axis - 1)), below.astype(int)
+        share = share.reshape(-1, *[1] * (full.ndim - axis - 1))
+        below = below.astype(int)
         lower, upper = (full.take(below + i, axis, mode="wrap") for i in (0, 1))
         full = lower + share * (upper - lower)
     lam, basis = eigen.diagonalise(grid.fold(full, "prior")[0])
@@ -103,7 +104,8 @@ def resampled(form: Fourier, grid: Grid) -> Fourier:
 
 
 def power_law(shape: Sequence[int], exponent: float, std: float, mean: ArrayIn) -> Fourier:
-    slope, grid = -checks.number(exponent, "exponent", -20, 20) / 2, _grid(shape)
+    slope = -checks.number(exponent, "exponent", -20, 20) / 2
+    grid = _grid(shape)
     lowest = 1 / max(grid.spatial) ** 2
     return _scaled(grid, lambda f: np.maximum(sum(x**2 for x in f), lowest) ** slope, std, mean)
 
@@ -111,7 +113,8 @@ def power_law(shape: Sequence[int], exponent: float, std: float, mean: ArrayIn) 
 def matern(
     shape: Sequence[int], length: ArrayIn, smoothness: float, std: float, mean: ArrayIn
 ) -> Fourier:
-    nu, grid = checks.number(smoothness, "smoothness", positive=True), _grid(shape)
+    nu = checks.number(smoothness, "smoothness", positive=True)
+    grid = _grid(shape)
     scales = 2 * np.pi * checks.per_axis(length, "length", len(grid.spatial)) / math.sqrt(2 * nu)
 
     def density(f: list[NDArray]) -> NDArray:

@@ -152,11 +152,10 @@ class Problem(Frozen):
         return self.data_range if self._peak is None else self._peak
 
     def modes(self, part: Part) -> Modes:
-        form, h = self.prior.fourier, self.h[part[1]].astype(complex, copy=False)
-        lam, mu = (
-            form.lam[part].astype(float, copy=False),
-            form.mu[part].astype(complex, copy=False),
-        )
+        form = self.prior.fourier
+        h = self.h[part[1]].astype(complex, copy=False)
+        lam = form.lam[part].astype(float, copy=False)
+        mu = form.mu[part].astype(complex, copy=False)
         return Modes(lam, h, power(h), mu, form.grid.weights(part[1]), self.sigma**2, part[1])
 
     def analyse(self, v: ArrayIn, name: str = "v") -> NDArray:
@@ -175,7 +174,8 @@ class Problem(Frozen):
 
     def observe(self, x: ArrayIn, *, rng: Seed = None) -> NDArray:
         """An observation Ax + σ n."""
-        v, streams = self.blur(x), Streams(rng)
+        v = self.blur(x)
+        streams = Streams(rng)
         flat = self.prior.fourier.grid.channels_first(v).reshape(-1)
 
         def work(block: slice) -> None:
@@ -190,7 +190,8 @@ class Problem(Frozen):
 
     def conditioned(self, v: NDArray) -> Fourier:
         # For the layers, not for users: the posterior given the modes v, which are overwritten.
-        form, mean = self.prior.fourier, v
+        form = self.prior.fourier
+        mean = v
         variance = np.zeros(mean.shape, mean.real.dtype)
 
         def work(part: Part) -> None:

@@ -33,7 +33,8 @@ def gaussian(std: checks.ArrayIn, ndim: int = 2) -> NDArray:
 
 def disc(radius: float, ndim: int = 2) -> NDArray:
     """Defocus: a disc, or a ball, whose edge fades over one pixel."""
-    radius, ndim = checks.number(radius, "radius", positive=True), checks.count(ndim, "ndim", 1, 3)
+    radius = checks.number(radius, "radius", positive=True)
+    ndim = checks.count(ndim, "ndim", 1, 3)
     distance = np.sqrt(sum(x**2 for x in np.ix_(*[_offsets(radius - 0.5, ndim)] * ndim)))
     weights = np.clip(radius + 0.5 - distance, 0, 1)
     return weights / weights.sum()
@@ -41,16 +42,19 @@ def disc(radius: float, ndim: int = 2) -> NDArray:
 
 def bicubic(scale: float, ndim: int = 2) -> NDArray:
     """The low-pass filter of a bicubic reduction by `scale`: Keys' kernel with a = −½."""
-    scale, ndim = checks.number(scale, "scale", 1), checks.count(ndim, "ndim", 1, 3)
+    scale = checks.number(scale, "scale", 1)
+    ndim = checks.count(ndim, "ndim", 1, 3)
     x = np.abs(_offsets(2 * scale - 1, ndim)) / scale
-    near, far = 1.5 * x**3 - 2.5 * x**2 + 1, -0.5 * x**3 + 2.5 * x**2 - 4 * x + 2
+    near = 1.5 * x**3 - 2.5 * x**2 + 1
+    far = -0.5 * x**3 + 2.5 * x**2 - 4 * x + 2
     return _separable([np.where(x <= 1, near, far)] * ndim)
 
 
 def motion(length: float, angle: float = 0.0) -> NDArray:
     """Straight motion over `length` pixels, at `angle` degrees anticlockwise from the right."""
     length = checks.number(length, "length", positive=True)
-    turn, count = math.radians(checks.number(angle, "angle")), 32 * len(_offsets(length, 2))
+    turn = math.radians(checks.number(angle, "angle"))
+    count = 32 * len(_offsets(length, 2))
     along = length * ((np.arange(count) + 0.5) / count - 0.5)
     return _trace(np.outer(along, [-math.sin(turn), math.cos(turn)]).round(12))
 

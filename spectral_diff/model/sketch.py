@@ -67,10 +67,12 @@ def sketch(problem: Problem, exact: NDArray, marked: NDArray | None = None) -> M
     It serves errors averaged over observations, which see only |μ|², g and Re h. Frequencies that
     are `marked` (F,) share no bin with the others.
     """
-    form, unit = problem.prior.fourier, problem.data_range**2
+    form = problem.prior.fourier
+    unit = problem.data_range**2
     top = max(magnitude(form.lam), unit)
     # Below these, errors are close to linear in λ and g, and one bin is enough.
-    lam_floor, g_floor = 1e-3 * min(problem.sigma**2, 1e-4 * unit), 1e-2 * problem.sigma**2 / top
+    lam_floor = 1e-3 * min(problem.sigma**2, 1e-4 * unit)
+    g_floor = 1e-2 * problem.sigma**2 / top
     rows = int(_bin(np.array([top]), lam_floor)[0]) + 1
 
     def work(part: Part) -> tuple[Modes, NDArray, NDArray]:
@@ -80,7 +82,8 @@ def sketch(problem: Problem, exact: NDArray, marked: NDArray | None = None) -> M
         modes.weight[here] = 0
         keys = _bin(modes.lam, lam_floor) + rows * _bin(modes.g, g_floor)
         keys = 2 * keys + (0 if marked is None else marked[part[1]])
-        first, mu2 = keys.min(), power(modes.mu)
+        first = keys.min()
+        mu2 = power(modes.mu)
         sums = np.zeros((keys.max() + 1 - first, 5))
         _add(sums, keys - first, modes.weight, modes.lam, modes.g, modes.h, mu2)
         return kept, first + np.flatnonzero(sums[:, 0]), sums[sums[:, 0] > 0]

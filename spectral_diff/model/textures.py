@@ -42,7 +42,8 @@ def from_examples(
 ) -> Fourier:
     smoothing = checks.number(smoothing, "smoothing", 0)
     levels: list[NDArray] = []
-    floor, waves = 0.0, None
+    floor = 0.0
+    waves = None
     for item in images:
         image, top = checks.bounded(item, name, copies=2)
         if not levels:
@@ -71,7 +72,9 @@ def from_examples(
 def _add_outer(total: NDArray, floor: float, waves: NDArray, start: int, stop: int) -> None:
     """Add x xᴴ at each frequency, without the entries of x whose square is under `floor`."""
     for i, j in np.ndindex(total.shape[:2]):
-        out, a, b = total[i, j, start:stop], waves[i, start:stop], waves[j, start:stop]
+        out = total[i, j, start:stop]
+        a = waves[i, start:stop]
+        b = waves[j, start:stop]
         for f in range(len(out)):
             least = min(a[f].real ** 2 + a[f].imag ** 2, b[f].real ** 2 + b[f].imag ** 2)
             out[f] += a[f] * b[f].conjugate() if least > floor else 0
@@ -91,7 +94,8 @@ def _smooth(grid: Grid, matrices: NDArray, width: float) -> None:
 
 def _store(matrices: NDArray, i: int, j: int, values: NDArray) -> None:
     def work(block: slice) -> None:
-        matrices[j, i, block], matrices[i, j, block] = values[block].conj(), values[block]
+        matrices[j, i, block] = values[block].conj()
+        matrices[i, j, block] = values[block]
 
     each(work, chunks(len(values)))
 
@@ -129,7 +133,8 @@ def _smooth_remover(volume: NDArray) -> Callable[[NDArray, slice], None]:
 
     def jump(axis: int) -> NDArray:
         first, last = (volume[*[slice(None)] * axis, i, None] for i in (0, -1))
-        n, half = volume.shape[axis], Grid(first.shape).half
+        n = volume.shape[axis]
+        half = Grid(first.shape).half
         if n == 1:
             waves = np.zeros(half, complex)
         else:
@@ -151,8 +156,13 @@ def _add_solution(
     """Add Σ jump·edge / Σ |edge|² to out[k, i, j]. The jumps are x[k, j], y[k, i] and z[i, j]."""
     for k in range(start, stop):
         for i in range(out.shape[1]):
-            a, b, c = edges[0][i], edges[1], edges[2][k]
-            row, xs, level, zs = out[k, i], x[k], y[k, i], z[i]
+            a = edges[0][i]
+            b = edges[1]
+            c = edges[2][k]
+            row = out[k, i]
+            xs = x[k]
+            level = y[k, i]
+            zs = z[i]
             rest = abs(a) ** 2 + abs(c) ** 2 + 1e-300
             for j in range(len(row)):
                 jump = xs[j] * a + level * b[j] + zs[j] * c

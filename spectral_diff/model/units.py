@@ -28,10 +28,13 @@ def convert(
     units. `data_range` is that of the new problem, whose `peak` is the width of `target`.
     """
     form = checks.instance(problem, "problem", Problem).prior.fourier
-    (low, span), (new_low, new_span) = _range(source, "source"), _range(target, "target")
+    (low, span) = _range(source, "source")
+    (new_low, new_span) = _range(target, "target")
     scale = new_span / span
-    shift, v = new_low - scale * low, form.grid.check(v, "v")
-    mu, level = scaled(form.mu, scale), shift * math.sqrt(form.grid.pixels)
+    shift = new_low - scale * low
+    v = form.grid.check(v, "v")
+    mu = scaled(form.mu, scale)
+    level = shift * math.sqrt(form.grid.pixels)
     mu[:, :1] += rotated(form.basis, np.full((form.grid.channels, 1), level, mu.dtype))
     prior = Gaussian.of(dataclasses.replace(form, lam=scaled(form.lam, scale**2), mu=mu))
     moved = scaled(v, scale, shift * problem.h[0].real, checks.precision(v))

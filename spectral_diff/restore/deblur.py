@@ -84,13 +84,15 @@ class Deblurred(Frozen):
 
     def sample(self, n: int | None = None, *, rng: Seed = None) -> NDArray:
         """One exact posterior sample, or `n` on a new first axis. Each costs a solve."""
-        count, generator = 1 if n is None else checks.count(n, "n"), np.random.default_rng(rng)
+        count = 1 if n is None else checks.count(n, "n")
+        generator = np.random.default_rng(rng)
         require_memory(
             count * self.mean.nbytes, f"Drawing {count} samples of shape {self.mean.shape}"
         )
         if "fields" not in self._kept:
             self._kept["fields"] = self._scene.fields()
-        out, fields = np.empty((count, *self.mean.shape), self.mean.dtype), self._kept["fields"]
+        out = np.empty((count, *self.mean.shape), self.mean.dtype)
+        fields = self._kept["fields"]
 
         def draw(field: Field, v: NDArray) -> NDArray:
             drawn_v = field.fill_error(generator)

@@ -10,7 +10,8 @@ def prepare(
     psf: checks.ArrayIn, spatial: tuple[int, ...], pedestal: float | None, centre: bool
 ) -> tuple[NDArray, list[str]]:
     """The PSF with a sum of 1, and a note for each other change that was made to it."""
-    values, notes = checks.array(psf, "psf", copies=2), []
+    values = checks.array(psf, "psf", copies=2)
+    notes = []
     if values.ndim == len(spatial) == 3 and len(values) > spatial[0]:
         values = values[len(values) // 2 - spatial[0] // 2 :][: spatial[0]]
         notes.append(f"The PSF was cut to the stack's {spatial[0]} slices.")
@@ -53,7 +54,8 @@ def _wrapped(values: NDArray) -> bool:
     """Whether the PSF is far more compact around index 0 than around any other point."""
     offsets = _offsets(values)
     lit = values - np.median(values)
-    given, shifted = _body(lit), _body(np.fft.fftshift(lit))
+    given = _body(lit)
+    shifted = _body(np.fft.fftshift(lit))
     spread = (offsets**2 @ given - (offsets @ given) ** 2).sum()
     return bool(values.flat[0] > values.max() / 2 and (offsets**2 @ shifted).sum() < spread / 2)
 
@@ -64,7 +66,8 @@ def _pedestal(values: NDArray, notes: list[str]) -> float:
         return 0.0  # too small to have a ground, or a box or a line
     sides = np.array(values.shape)[:, None]
     reach = (((_offsets(values) + (1 - sides % 2) / 2) / sides) ** 2).sum(axis=0)
-    ordered, count = values.ravel()[np.argsort(-reach)], max(values.size // 10, 2)
+    ordered = values.ravel()[np.argsort(-reach)]
+    count = max(values.size // 10, 2)
     outer, inner = (_ground(x, values.max()) for x in (ordered[:count], ordered[count : 2 * count]))
     level = float(outer.mean())
     error = np.sqrt((outer.var() + inner.var()) / count)
@@ -95,7 +98,8 @@ def _ground(values: NDArray, peak: float) -> NDArray:
 
 def _centred(values: NDArray, spatial: tuple[int, ...], notes: list[str]) -> NDArray:
     """Move the centre of a spot to the origin. A shake has no centre, unless it is far off."""
-    offsets, weights = _offsets(values), _body(values)
+    offsets = _offsets(values)
+    weights = _body(values)
     middle = offsets @ weights
     shift = np.where(np.abs(middle) > 0.75, np.rint(middle), 0).astype(int)
     if (

@@ -25,7 +25,8 @@ def _first_channel(scene: Scene, seen: Observed) -> NDArray:
 
 def shot_noise(scene: Scene, seen: Observed, residuals: NDArray) -> tuple[str, ...]:
     """Whether the residual of the first channel is much wider where it is bright."""
-    residual, sign = _thinned(scene, residuals[0]), math.copysign(1, scene.mixing[:, 0].sum())
+    residual = _thinned(scene, residuals[0])
+    sign = math.copysign(1, scene.mixing[:, 0].sum())
     brightness = sign * (_first_channel(scene, seen) - residual)
     kept = np.ones(residual.shape, bool) if scene.holes is None else ~_thinned(scene, scene.holes)
     squares = residual[kept][np.argsort(brightness[kept])] ** 2
@@ -45,7 +46,8 @@ def shot_noise(scene: Scene, seen: Observed, residuals: NDArray) -> tuple[str, .
 
 def overshoot(scene: Scene, seen: Observed, mean: NDArray) -> tuple[str, ...]:
     """Whether the first channel swings far past the image's range, in both directions."""
-    before, after = _first_channel(scene, seen), _thinned(scene, mean[0])
+    before = _first_channel(scene, seen)
+    after = _thinned(scene, mean[0])
     margin = np.ptp(before) / 4
     if min(np.mean(after < before.min() - margin), np.mean(after > before.max() + margin)) < 1e-3:
         return ()

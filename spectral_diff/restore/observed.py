@@ -34,7 +34,8 @@ class Observed:
     def of(cls, grid: Grid, values: NDArray, masks: list[ArrayIn], bars: bool) -> "Observed":
         """NaN and masked pixels are missing in all their channels; with `bars`, so is padding."""
         pixels = grid.channels_first(values)
-        level, notes = _means(pixels), []
+        level = _means(pixels)
+        notes = []
         found = [_spatial(grid, x) for x in masks if x is not None and x is not np.ma.nomask]
         if not np.isfinite(level).all():
             found.append(np.isnan(pixels).any(axis=0))
@@ -71,7 +72,8 @@ def _blank_bars(pixels: NDArray) -> NDArray:
     bars = np.zeros(pixels.shape[1:], bool)
     for axis in range(1, pixels.ndim) if pixels[0].ndim > 1 else ():
         for way in (slice(None), slice(None, None, -1)):
-            lines, flags = pixels.swapaxes(0, axis)[way], bars.swapaxes(0, axis - 1)[way]
+            lines = pixels.swapaxes(0, axis)[way]
+            flags = bars.swapaxes(0, axis - 1)[way]
             if lines[0].size < 16 or (lines[0] != lines[0].flat[0]).any():
                 continue
             width = next((i for i, line in enumerate(lines) if (line != lines[0]).any()), 0)

@@ -75,7 +75,8 @@ class Scene:
     def embedded(self, problems: list[Problem], seen: Observed) -> list[NDArray]:
         """The modes of each group's v, with zeros around the image."""
         canvas = np.zeros(problems[0].prior.shape)
-        planes, groups = list(canvas[corner(self.grid.spatial)]), []
+        planes = list(canvas[corner(self.grid.spatial)])
+        groups = []
         for problem, rows in zip(problems, np.split(self.mixing.T, len(problems)), strict=True):
             mix(rows, list(seen.pixels), planes, before=seen.level)
             groups.append(problem.prior.fourier.analyse(canvas))
@@ -91,7 +92,8 @@ class Scene:
     def prior(self) -> Gaussian:
         """The prior at the image's own shape."""
         form = self.covariance(replace(self.grid, channel_axis=0)).astype(self.dtype)
-        lam, basis = form.lam, form.basis
+        lam = form.lam
+        basis = form.basis
         if basis is None and len(lam) > 1:
             mixing = self.mixing[..., None].astype(np.result_type(lam, 1j))
             basis = np.broadcast_to(mixing, (len(lam), *lam.shape))
@@ -155,7 +157,8 @@ def _fitted(
     periodic: bool,
 ) -> Scene:
     """Fit radial priors to the principal components of the channels."""
-    grid, holes = seen.grid, seen.holes
+    grid = seen.grid
+    holes = seen.holes
     count = grid.pixels - (0 if holes is None else np.count_nonzero(holes))
     if count < _FEWEST_PIXELS:
         raise ValueError(
@@ -163,7 +166,9 @@ def _fitted(
             "Give both `prior` and `sigma`."
         )
     # Holes are refilled with draws from the last fit, until it settles (stochastic EM).
-    pixels, before, rng = seen.pixels, 0.0, np.random.default_rng(0)
+    pixels = seen.pixels
+    before = 0.0
+    rng = np.random.default_rng(0)
     for _ in range(40):
         radial = fit_radial(pixels, seen.level.ravel(), psf, sigma, spacing, periodic)
         notes = seen.notes + (_TOO_SHARP,) * radial.too_sharp
@@ -173,7 +178,9 @@ def _fitted(
         )  # fmt: skip
         if holes is None or abs(before / radial.sigma - 1) < 0.01 * count / grid.pixels:
             break
-        spacing, before, fields = radial.spacing, radial.sigma, scene.fields()
+        spacing = radial.spacing
+        before = radial.sigma
+        fields = scene.fields()
         pairs = zip(fields, scene.embedded([x.problem for x in fields], seen), strict=True)
         draws = [x.form.synthesise(x.fill(v, 1) + x.fill_error(rng, 1)) for x, v in pairs]
         pixels = grid.channels_first(scene.image(draws, float))
@@ -184,7 +191,8 @@ def _with_prior(
     seen: Observed, psf: NDArray, size: Shape, sigma: float, prior: Gaussian, periodic: bool
 ) -> tuple[Scene, Observed]:
     """Use a given prior: as the field itself if it is larger than the image, or else resampled."""
-    form, grid = checks.instance(prior, "prior", Gaussian).fourier, seen.grid
+    form = checks.instance(prior, "prior", Gaussian).fourier
+    grid = seen.grid
     if (len(form.grid.spatial), form.grid.channels) != (len(grid.spatial), grid.channels):
         raise ValueError(
             f"prior must have the image's spatial axes and channels, but is {prior} for an image "
@@ -198,9 +206,11 @@ def _with_prior(
 
         if larger.min() < 0:
             raise ValueError(f"prior has a mean image, so it must cover the image; got {prior}.")
-        mean, crop = form.grid.channels_first(prior.mean), corner(grid.spatial)
+        mean = form.grid.channels_first(prior.mean)
+        crop = corner(grid.spatial)
         mode = "wrap" if size == form.grid.spatial else "nearest"
-        level, blurred = mean[crop], convolve(mean.astype(float), psf[None], mode=mode)[crop]
+        level = mean[crop]
+        blurred = convolve(mean.astype(float), psf[None], mode=mode)[crop]
     scene = Scene(
         grid, checks.precision(seen.pixels), seen.holes, psf, size, level, np.eye(grid.channels),
         partial(priors.resampled, form), sigma, seen.notes,

@@ -27,7 +27,8 @@ from spectral_diff.samplers.schedule import Schedule
 
 def exact_start(lam: float, g: float, sigma2: float, t: Any) -> tuple[float, float, float, float]:
     """A start rule that draws y_T from the true p_T(· | v). Pass it as `start=`."""
-    evidence, root = g * lam + sigma2, math.sqrt(t.abar)
+    evidence = g * lam + sigma2
+    root = math.sqrt(t.abar)
     spread = math.sqrt(t.abar * lam * sigma2 / evidence + t.u)
     return root * sigma2 / evidence, 0.0, root * lam / evidence, spread
 
@@ -41,7 +42,8 @@ class Solution:
 
     def law(self, v: ArrayIn) -> Gaussian:
         """The exact law of the chain's output, for the observation v."""
-        form, h = self.problem.prior.fourier, self.problem.h
+        form = self.problem.prior.fourier
+        h = self.problem.h
         mean = self.problem.analyse(v)
 
         def work(part: Part) -> None:
@@ -86,7 +88,8 @@ class Affine(Sampler):
         Raises:
             DivergenceError: If the chain blows up.
         """
-        chain, form = self.chain(problem, device), problem.prior.fourier
+        chain = self.chain(problem, device)
+        form = problem.prior.fourier
         require_memory(4 * form.lam.nbytes, f"The law of shape {form.grid.shape}")
         direct = None if chain.start_rule is None else np.zeros(form.lam.shape, form.dtype)
         gain, variance = (np.empty(form.lam.shape, form.dtype) for _ in range(2))
@@ -116,12 +119,16 @@ class Affine(Sampler):
         if noise is not None:
             self.solve(problem)  # most chains that diverge stay finite
             return super().run(problem, v, rng=rng, noise=noise)
-        chain, form, streams = self.chain(problem), problem.prior.fourier, Streams(rng)
-        result, table = problem.analyse(v), chain.table
+        chain = self.chain(problem)
+        form = problem.prior.fourier
+        streams = Streams(rng)
+        result = problem.analyse(v)
+        table = chain.table
 
         # Frequencies don't interact, so each block takes all its steps while it is in cache.
         def work(part: Part) -> None:
-            modes, generator = problem.modes(part), streams(part[0], part[1].start)
+            modes = problem.modes(part)
+            generator = streams(part[0], part[1].start)
             self._output(chain, modes)
             y = _draw(modes, chain.start(modes), result[part], generator)
             for rows in chunks(len(table), 2 * CHUNK // len(y)):
@@ -139,15 +146,19 @@ class Affine(Sampler):
 
         It jumps from each time to the next with the exact joint law, and takes no step between.
         """
-        chain, form, streams = self.chain(problem), problem.prior.fourier, Streams(rng)
-        v, steps = problem.analyse(v), len(chain.table)
+        chain = self.chain(problem)
+        form = problem.prior.fourier
+        streams = Streams(rng)
+        v = problem.analyse(v)
+        steps = len(chain.table)
         given = checks.numbers(times, "times").reshape(-1)
         taken = np.array([steps - checks.count(t, "Each of times", 0, steps) for t in given])
         require_memory(2 * len(taken) * v.nbytes, f"{len(taken)} snapshots of {form.grid.shape}")
         out = np.empty((len(taken), *v.shape), v.dtype)
 
         def work(part: Part) -> None:
-            modes, generator = problem.modes(part), streams(part[0], part[1].start)
+            modes = problem.modes(part)
+            generator = streams(part[0], part[1].start)
             law = chain.start(modes)
             y = out[taken == 0, *part] = _draw(modes, law, v[part], generator)
             watched = chain.feels_round_off(modes)

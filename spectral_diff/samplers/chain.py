@@ -19,8 +19,11 @@ from spectral_diff.model.grid import Part
 from spectral_diff.model.modes import Modes, Response
 from spectral_diff.model.problem import Problem
 
-ABAR, ABAR_PREV = 0, 1  # the first two columns of every table
-_GROWTH, _TOP, _LEAST_A = 3, 4, 5  # the rows of a watched jump, from `loops.watch`
+ABAR = 0  # the first two columns of every table
+ABAR_PREV = 1
+_GROWTH = 3  # the rows of a watched jump, from `loops.watch`
+_TOP = 4
+_LEAST_A = 5
 _ROUND_OFF = 1e-7  # the error of one step on float32 images
 _WORK = 1 << 23  # modes × steps in one task: some milliseconds
 _seeing_cut: set[Function] = set()
@@ -62,7 +65,8 @@ class Chain:
 
     def parts(self, problem: Problem) -> list[Part]:
         """The tasks of a recursion over a whole spectrum."""
-        grid, lam = problem.prior.fourier.grid, problem.prior.fourier.lam
+        grid = problem.prior.fourier.grid
+        lam = problem.prior.fourier.lam
         if self.device == "cuda":
             return grid.parts(8 * CHUNK)
         length = min(_WORK // len(self.table), CHUNK, max(grid.size // 8, 1024))
@@ -73,7 +77,8 @@ class Chain:
 
     def condensed(self, problem: Problem, part: Part) -> Modes:
         """The modes of a part; or, if the chain cannot tell them apart, one that weighs as all."""
-        form, first = problem.prior.fourier, part[1].start
+        form = problem.prior.fourier
+        first = part[1].start
         if not self.guided or self.start_rule or form.mu[part].size or form.lam[part].max():
             return problem.modes(part)
         weight = form.grid.weights(part[1]).sum(keepdims=True)
@@ -90,7 +95,8 @@ class Chain:
 
     def start(self, modes: Modes) -> Response:
         """The law of y_T."""
-        size, known = len(modes.lam), len(modes.mu)
+        size = len(modes.lam)
+        known = len(modes.mu)
         if self.start_rule is None:
             return Response.zero(modes)._replace(variance=np.full(size, self.data_range**2))
         out = np.empty((4, size))
@@ -220,7 +226,8 @@ class Chain:
     ) -> None:
         """Take the steps in `table` on y, in place, with the noise size·z[i] at the i-th."""
         before, after = _roots(table)
-        n, inverse = len(modes.mu), 1 / (size * self.data_range)
+        n = len(modes.mu)
+        inverse = 1 / (size * self.data_range)
         state = y.astype(complex)
         state[:n] -= before * modes.mu
         state *= inverse

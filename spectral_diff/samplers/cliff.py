@@ -61,8 +61,12 @@ def stability_limit(sampler: Guided, problem: Problem) -> float:
 
 def stability(sampler: Guided, problem: Problem) -> Stability:
     """The safe weight, the weight at which the chain diverges, and what sets each."""
-    stiffest, grid = _Stiffest(sampler, problem), problem.prior.fourier.grid
-    weight, safe, cliff, index = float(np.max(sampler.weight)), math.inf, math.inf, 0
+    stiffest = _Stiffest(sampler, problem)
+    grid = problem.prior.fourier.grid
+    weight = float(np.max(sampler.weight))
+    safe = math.inf
+    cliff = math.inf
+    index = 0
     if stiffest.load:
         safe = 1 / stiffest.load
         cliff, index = _cliff(stiffest, problem, safe)
@@ -137,7 +141,8 @@ def _cliff(stiffest: _Stiffest, problem: Problem, safe: float) -> tuple[float, i
     cliff = safe
     while excess_by_weight(stiffest.modes.take(np.array([-1])), np.array([cliff]))[0] <= 1:
         cliff *= 1.5
-    suspects, indices = stiffest.modes, stiffest.indices
+    suspects = stiffest.modes
+    indices = stiffest.indices
     index = indices[-1]
     checked = math.inf  # the last cliff under which the whole spectrum was searched
     while True:
@@ -146,7 +151,8 @@ def _cliff(stiffest: _Stiffest, problem: Problem, safe: float) -> tuple[float, i
                 partial(excess_by_weight, suspects.take(np.array([i]))), 0, cliff
             )
             if first is not None and first < (1 - _PRECISION) * cliff:
-                cliff, index = first, indices[i]
+                cliff = first
+                index = indices[i]
         if cliff in (checked, 0):
             return cliff, index
         checked = cliff

@@ -24,7 +24,8 @@ def guided_step(covariance: Function) -> Function:
     """The step rule of a covariance rule; `solvers` gives the formula."""
 
     def step(lam: float, g: float, sigma2: float, t: Any) -> tuple[float, float, float]:
-        lam_t, root = t.abar * lam + t.u, t.solver_root
+        lam_t = t.abar * lam + t.u
+        root = t.solver_root
         # A covariance that is not positive divides by zero here, and is traced from the result.
         b = t.solver_q * t.weight * root * lam / max(lam_t * covariance(lam, g, sigma2, t), 0.0)
         return (t.solver_keep * lam + t.solver_k - b * root * lam * g) / lam_t, b, t.solver_c
@@ -84,10 +85,12 @@ class Guided(Affine):
 
     def score(self, problem: Problem, v: ArrayIn, y: ArrayIn, t: int) -> NDArray:
         """The guided score s_t at the image y, as a gradient in the image's units."""
-        chain, table = self.chain(problem), self._row(t)
+        chain = self.chain(problem)
+        table = self._row(t)
         # The score is itself a step: the one whose solver keeps nothing of y and adds no noise.
         table[0, [self._fields.index(f"solver_{x}") for x in ("keep", "k", "q")]] = 0, -1, 1
-        form, state = problem.prior.fourier, problem.analyse(y, "y")
+        form = problem.prior.fourier
+        state = problem.analyse(y, "y")
         silence = np.broadcast_to(0j, (1, *state.shape))
         self._advance(chain, problem, table, state, problem.analyse(v), silence)
         state[:, : form.mu.shape[1]] -= math.sqrt(table[0, ABAR_PREV]) * form.mu

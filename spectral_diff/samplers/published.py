@@ -144,17 +144,24 @@ class DDNM(DDRM):
 
 def daps(lam: float, g: float, sigma2: float, t: Any) -> Step:
     level2 = t.u / t.abar
-    above, below, level = 1.0, 1.0, math.sqrt(level2)
+    above = 1.0
+    below = 1.0
+    level = math.sqrt(level2)
     for lower in (t.solver_1, t.solver_2, t.solver_3, t.solver_4, t.solver_5):  # Euler steps
-        above, below, level = above * (lam + level * lower), below * (lam + level * level), lower
+        above = above * (lam + level * lower)
+        below = below * (lam + level * level)
+        level = lower
     delta = t.rate * t.solver_decay
     q = 1 - delta * (2 * g / t.tau**2 + 1 / level2)
     # qᴷ, Σ qʲ and Σ q²ʲ over j < K, by doubling: q comes within 1e-8 of −1, where quotients fail.
-    last, first, second = 1.0, 0.0, 0.0
+    last = 1.0
+    first = 0.0
+    second = 0.0
     for shift in range(9, -1, -1):
         last, first, second = last * last, first * (1 + last), second * (1 + last * last)
         bit = float(int(t.langevin_steps) >> shift & 1)
-        first, second = first + bit * last, second + bit * last * last
+        first = first + bit * last
+        second = second + bit * last * last
         last *= q if bit else 1.0
     root = math.sqrt(t.abar_prev)
     a = root / math.sqrt(t.abar) * (delta * first / level2 + last) * above / below
@@ -245,7 +252,8 @@ def _residual_norm(problem: Problem, abar: float, u: float, y: NDArray, v: NDArr
     """‖v − A x̂₀(y)‖, in the chain's units."""
 
     def work(part: Part) -> float:
-        modes, centred = problem.modes(part), y[part].copy()
+        modes = problem.modes(part)
+        centred = y[part].copy()
         centred[: len(modes.mu)] -= math.sqrt(abar) * modes.mu
         jacobian = math.sqrt(abar) * modes.lam / (abar * modes.lam + u * problem.data_range**2)
         return (modes.weight * power(modes.residual(v[part]) - modes.h * jacobian * centred)).sum()

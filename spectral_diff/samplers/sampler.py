@@ -151,7 +151,8 @@ class Sampler(Frozen):
         Raises:
             DivergenceError: If the chain blows up.
         """
-        chain, form = self.chain(problem), problem.prior.fourier
+        chain = self.chain(problem)
+        form = problem.prior.fourier
         v = problem.analyse(v)
         y = np.empty(v.shape, complex)
         with progress(self.name, len(chain.table)) as report:
@@ -177,9 +178,11 @@ class Sampler(Frozen):
 
         y is in the image's units. `noise` is a standard normal image, drawn from `rng` if left out.
         """
-        chain, form = self.chain(problem), problem.prior.fourier
+        chain = self.chain(problem)
+        form = problem.prior.fourier
         table = self._row(t)
-        state, v = problem.analyse(y, "y"), problem.analyse(v)
+        state = problem.analyse(y, "y")
+        v = problem.analyse(v)
         if noise is None:
             z = replace(form, lam=np.broadcast_to(1.0, state.shape), mu=state[:, :0]).draw(1, rng)
         else:
@@ -244,7 +247,8 @@ def _noise(
     problem: Problem, count: int, rng: Seed, noise: ArrayIn | None
 ) -> Iterator[tuple[slice, NDArray]]:
     """The modes of `count` white images in batches, of which the first holds one image."""
-    form, shape = problem.prior.fourier, problem.prior.shape
+    form = problem.prior.fourier
+    shape = problem.prior.shape
     if noise is not None:
         if rng is not None:
             raise ValueError("Both rng and noise were given. Pass one of them.")

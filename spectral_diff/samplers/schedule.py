@@ -51,7 +51,8 @@ class Schedule(Frozen):
         cls, steps: int = 1000, start: float = 0.00085, end: float = 0.012
     ) -> "Schedule":
         """√β linear, from √start to √end."""
-        first, last = checks.number(start, "start", 0, 1), checks.number(end, "end", 0, 1)
+        first = checks.number(start, "start", 0, 1)
+        last = checks.number(end, "end", 0, 1)
         return cls(np.linspace(first**0.5, last**0.5, _steps(steps)) ** 2)
 
     @classmethod
@@ -123,7 +124,8 @@ class Schedule(Frozen):
 
     def columns(self) -> dict[str, NDArray]:
         log_abar = self._log_abar
-        abar, u = np.exp(log_abar), np.abs(np.expm1(log_abar))
+        abar = np.exp(log_abar)
+        u = np.abs(np.expm1(log_abar))
         return {
             "abar": abar[1:],
             "abar_prev": abar[:-1],

@@ -21,7 +21,8 @@ class Solver(ABC):
     def columns(self, schedule: Schedule) -> dict[str, NDArray]:
         """The schedule's columns and its own."""
         levels = schedule.columns()
-        abar, before = levels["abar"], levels["abar_prev"]
+        abar = levels["abar"]
+        before = levels["abar_prev"]
         k, q, c = self._table(schedule.alphas, levels["beta"], levels["u"], levels["u_prev"])
         root = np.sqrt(abar)
         columns = {"root": root, "keep": root * np.sqrt(before), "k": k, "q": q, "c": c}
@@ -63,7 +64,8 @@ class DDIM(Solver):
     def _table(
         self, alpha: NDArray, beta: NDArray, u: NDArray, u_prev: NDArray
     ) -> tuple[NDArray, NDArray, NDArray]:
-        eta2, root = self.eta**2, np.sqrt(alpha)
+        eta2 = self.eta**2
+        root = np.sqrt(alpha)
         k = np.sqrt(u_prev * (alpha * u_prev + (1 - eta2) * beta))
         q = beta * (u + eta2 * alpha * u_prev) / (root * (u + root * k))
         return k, q, self.eta * np.sqrt(beta * u_prev / u)

@@ -145,13 +145,16 @@ def _judged(moments: Moments, tolerance: float | None) -> Audit:
     p_value, clauses = _account(bands, scores, explained, findings, len(tests))
     if leaked:
         leak = f"a part of norm {outside:.2g} off the prior's support"
-        p_value, clauses = 0.0, [*clauses, leak]
+        p_value = 0.0
+        clauses = [*clauses, leak]
     summary = ", and ".join(clauses) or "the samples' mean is nearer the truth than chance allows"
     summary = summary if p_value < LEVEL else "no error was detected"
 
     estimate = Estimate.of(moments)
     lower_bound = any(x.structural for x in findings)
-    square, low, high = estimate.square, estimate.low, estimate.high(coupling)
+    square = estimate.square
+    low = estimate.low
+    high = estimate.high(coupling)
     if lower_bound:
         square = max(square, places.square)
         low = max(low, places.low)
@@ -219,7 +222,8 @@ def _beyond(findings: list[Finding], explained: float | None) -> list[str]:
 
 def _band_sums(moments: Moments, numbers: NDArray) -> tuple[NDArray, float, bool]:
     """The bands' sums, a sample's norm outside them, and whether exact samples would have less."""
-    law, floor = moments.law, moments.floor
+    law = moments.law
+    floor = moments.floor
 
     def work(part: Part) -> dict:
         shift, s2 = moments.at(part)

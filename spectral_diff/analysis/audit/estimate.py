@@ -52,7 +52,8 @@ class Estimate:
 
     @classmethod
     def of(cls, moments: Moments) -> "Estimate":
-        law, count = moments.law, moments.count
+        law = moments.law
+        count = moments.count
         if count < 2:
             return cls(count)
 

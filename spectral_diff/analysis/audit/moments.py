@@ -117,8 +117,10 @@ class Moments:
 
 @kernel
 def _centred(first: NDArray, second: NDArray, count: int) -> tuple[NDArray, NDArray]:
-    shift, variance = np.empty(len(first)), np.empty(len(first))
-    mean, unbiased = 1 / count**2, 1 / max(count - 1, 1)
+    shift = np.empty(len(first))
+    variance = np.empty(len(first))
+    mean = 1 / count**2
+    unbiased = 1 / max(count - 1, 1)
     for i in range(len(first)):
         shift[i] = (first[i].real ** 2 + first[i].imag ** 2) * mean
         variance[i] = np.maximum(second[i] - count * shift[i], 0.0) * unbiased
@@ -130,8 +132,10 @@ def _add_modes(
     batch: NDArray, centre: NDArray, first: NDArray, second: NDArray, lo: int, hi: int
 ) -> None:
     for c, item in np.ndindex(len(centre), len(batch)):
-        values, centres = batch[item, c, lo:hi], centre[c, lo:hi]
-        firsts, seconds = first[c, lo:hi], second[c, lo:hi]
+        values = batch[item, c, lo:hi]
+        centres = centre[c, lo:hi]
+        firsts = first[c, lo:hi]
+        seconds = second[c, lo:hi]
         for i in range(len(values)):
             gap = values[i] - centres[i]
             firsts[i] += gap
@@ -143,8 +147,10 @@ def _add_pairs(
     batch: NDArray, centre: NDArray, pairs: NDArray, cross: NDArray, lo: int, hi: int
 ) -> None:
     for k, item in np.ndindex(len(pairs), len(batch)):
-        one, one_centre = batch[item, pairs[k, 0], lo:hi], centre[pairs[k, 0], lo:hi]
-        other, other_centre = batch[item, pairs[k, 1], lo:hi], centre[pairs[k, 1], lo:hi]
+        one = batch[item, pairs[k, 0], lo:hi]
+        one_centre = centre[pairs[k, 0], lo:hi]
+        other = batch[item, pairs[k, 1], lo:hi]
+        other_centre = centre[pairs[k, 1], lo:hi]
         sums = cross[k, lo:hi]
         for i in range(len(sums)):
             sums[i] += (one[i] - one_centre[i]) * (other[i] - other_centre[i]).conjugate()
@@ -152,7 +158,8 @@ def _add_pairs(
 
 def _batches(samples: Iterable[checks.ArrayIn], shape: tuple[int, ...]) -> Iterator[NDArray]:
     """Stacks of a bounded size, from one image, a stack, or an iterable of either."""
-    size, items = max(1, _BATCH // math.prod(shape)), _items(samples, shape)
+    size = max(1, _BATCH // math.prod(shape))
+    items = _items(samples, shape)
     waiting: list[NDArray] = []
     for stack in items:
         if 2 * len(stack) > size:

@@ -96,7 +96,8 @@ def best(
     checks.instance(safe, "safe", bool)
     exact = [leading(checks.instance(x, "problem", Problem)) for x in listed]
     cuts = [start.chain(x, device).cut for x in listed]  # this also refuses a wrong device
-    winner, least = start, Score(math.inf, 0.0)
+    winner = start
+    least = Score(math.inf, 0.0)
     with progress("Tuning", _ROUNDS) as report:
         for done in range(_ROUNDS):
             sketches = list(zip(listed, map(sketch, listed, exact, cuts), strict=True))
@@ -105,7 +106,8 @@ def best(
             found = find(judge)
             actual = _score([_whole(found, x, safe, device) for x in listed])
             if actual.cost < least.cost:
-                winner, least = found, actual
+                winner = found
+                least = actual
             if actual.cost < judge(found).cost + 0.05:
                 break
             missed = [_missed(found, x, safe) for x in listed]
@@ -113,7 +115,8 @@ def best(
     enough = 1.001 * len(listed) * math.exp(least.cost) if least.usable else math.inf
     before = _score([_whole(start, x, safe, device, enough) for x in listed])
     if before.cost <= least.cost:
-        winner, least = start, before
+        winner = start
+        least = before
     if not least.usable:
         raise _nothing_found(start, unsafe=least.error < _BARRED / 2)
     return winner

@@ -50,7 +50,8 @@ def tune(
     names = [over] if isinstance(over, str) else list(over)
     if not names:
         raise ValueError(f"over is empty. Name some of: {', '.join(sampler.params)}.")
-    axes, origin = {}, []
+    axes = {}
+    origin = []
     for name in names:
         key = sampler.aliases.get(name, name)
         if key not in sampler.params:
@@ -154,7 +155,8 @@ def tune_schedule(
     low = max(low, math.log(1.001 * schedule.final)) if schedule.final else low
     if high - low < 0.1:
         raise ValueError(f"sigma_range must be (low, high), well apart; got {sigma_range}.")
-    middle, count = (low + high) / 2, min(_KNOTS, steps - 1)
+    middle = (low + high) / 2
+    count = min(_KNOTS, steps - 1)
 
     def build(x: NDArray) -> Tuned:
         """x holds two ends, and knots of the log of the gaps between levels, all in log ς."""
@@ -194,7 +196,8 @@ def _outside(sampler: Any, over: Any) -> bool:
 
 def _axis(value: Any, limits: tuple[float, float]) -> tuple[Axis, float]:
     """A scale for one parameter, and where its present value lies on it."""
-    (low, high), top = limits, float(np.ravel(value)[np.argmax(np.abs(value))])
+    (low, high) = limits
+    top = float(np.ravel(value)[np.argmax(np.abs(value))])
     if not low < high:
         raise ValueError("over gives a range in which the parameter is not allowed.")
     shape = value / top if top else 1.0
@@ -204,11 +207,15 @@ def _axis(value: Any, limits: tuple[float, float]) -> tuple[Axis, float]:
     if math.isinf(high) and low >= 0:
         low, high, there, back = max(low, 1e-20 * size), 1e10 * max(size, low), np.log, np.exp
     elif math.isinf(high - low):
-        low, high, unit = max(low, -1e6 * size), min(high, 1e6 * size), 1e-8 * size
-        there, back = (lambda x: np.arcsinh(x / unit)), (lambda y: unit * np.sinh(y))
+        low = max(low, -1e6 * size)
+        high = min(high, 1e6 * size)
+        unit = 1e-8 * size
+        there = lambda x: np.arcsinh(x / unit)
+        back = lambda y: unit * np.sinh(y)
     else:
         there, back = (np.log, np.exp) if low > 0 else (float, float)
-    first, span = there(low), there(high) - there(low)
+    first = there(low)
+    span = there(high) - there(low)
     position = (there(np.clip(top, low, high)) - first) / span
     return lambda x: shape * np.clip(back(first + x * span), low, high), position
 

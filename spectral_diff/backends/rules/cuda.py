@@ -34,26 +34,45 @@ def require() -> None:
 def _recursion(data: NDArray, sigma2: float, table: NDArray, out: NDArray) -> None:
     i = cuda.grid(1)
     if i < data.shape[1]:
-        lam, g, P, G, V = data[0, i], data[1, i], 1.0, 0.0, 0.0
-        growth, top, least = 1.0, 1.0, 1.0
+        lam = data[0, i]
+        g = data[1, i]
+        P = 1.0
+        G = 0.0
+        V = 0.0
+        growth = 1.0
+        top = 1.0
+        least = 1.0
         for n in range(len(table)):
             step = rule(lam, g, sigma2, table[n])
             P, G, V = compose(P, G, V, step)
             if len(out) > 3:
                 growth, top, least = watch(growth, top, least, step[0])
-        out[0, i], out[1, i], out[2, i] = P, G, V
+        out[0, i] = P
+        out[1, i] = G
+        out[2, i] = V
         if len(out) > 3:
-            out[3, i], out[4, i], out[5, i] = growth, top, least
+            out[3, i] = growth
+            out[4, i] = top
+            out[5, i] = least
 
 
 def _track(data: NDArray, sigma2: float, table: NDArray, out: NDArray, sums: NDArray) -> None:
     i = cuda.grid(1)
     if i < data.shape[1]:
-        lam, g, weight, P, G, V = data[0, i], data[1, i], data[8, i], 1.0, 0.0, 0.0
+        lam = data[0, i]
+        g = data[1, i]
+        weight = data[8, i]
+        P = 1.0
+        G = 0.0
+        V = 0.0
         mode = data[2, i], data[3, i], data[4, i], data[5, i], data[6, i], data[7, i]
-        t, side, lane = table[0], 0 if lam > 0 else 1, i % sums.shape[2]
+        t = table[0]
+        side = 0 if lam > 0 else 1
+        lane = i % sums.shape[2]
         cuda.atomic.add(sums, (0, side, lane), weight * squared_gap(P, G, V, mode, t.abar, t.u))
-        growth, top, least = 1.0, 1.0, 1.0
+        growth = 1.0
+        top = 1.0
+        least = 1.0
         for n in range(len(table)):
             t = table[n]
             step = rule(lam, g, sigma2, t)
@@ -61,8 +80,12 @@ def _track(data: NDArray, sigma2: float, table: NDArray, out: NDArray, sums: NDA
             growth, top, least = watch(growth, top, least, step[0])
             gap = squared_gap(P, G, V, mode, t.abar_prev, t.u_prev)
             cuda.atomic.add(sums, (n + 1, side, lane), weight * gap)
-        out[0, i], out[1, i], out[2, i] = P, G, V
-        out[3, i], out[4, i], out[5, i] = growth, top, least
+        out[0, i] = P
+        out[1, i] = G
+        out[2, i] = V
+        out[3, i] = growth
+        out[4, i] = top
+        out[5, i] = least
 
 
 @functools.lru_cache(maxsize=64)
@@ -86,7 +109,9 @@ def records(program: Program, table: NDArray) -> NDArray:
 
 def _staging(size: int) -> NDArray:
     if getattr(_local, "size", 0) < size:
-        _local.buffer, _local.size, _local.stream = cuda.pinned_array(size), size, cuda.stream()
+        _local.buffer = cuda.pinned_array(size)
+        _local.size = size
+        _local.stream = cuda.stream()
     return _local.buffer[:size]
 
 
@@ -101,7 +126,8 @@ def _launch(
 ) -> NDArray:
     """Run a kernel on the stacked `rows`, and return `results` rows. It adds to any `sums`."""
     count = len(rows[0])
-    host, stream = _staging((len(rows) + results) * count).reshape(-1, count), _local.stream
+    host = _staging((len(rows) + results) * count).reshape(-1, count)
+    stream = _local.stream
     np.stack(rows, out=host[results:])
     data, steps, *totals = (
         cuda.to_device(x, stream) for x in (host[results:], records(program, table), *sums)

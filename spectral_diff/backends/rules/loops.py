@@ -57,15 +57,25 @@ def recursion(lam: NDArray, g: NDArray, sigma2: float, table: NDArray, out: NDAr
     If it has three more rows, they get the results of `watch`.
     """
     work = np.empty((8, RUN))
-    P, G, V = work[0], work[1], work[2]
-    growth, top, least = work[3], work[4], work[5]
-    lams, gs = work[6], work[7]
+    P = work[0]
+    G = work[1]
+    V = work[2]
+    growth = work[3]
+    top = work[4]
+    least = work[5]
+    lams = work[6]
+    gs = work[7]
     for start in range(0, len(lam), RUN):
         size = min(RUN, len(lam) - start)
         for i in range(size):
-            lams[i], gs[i] = lam[start + i], g[start + i]
-            P[i], G[i], V[i] = 1.0, 0.0, 0.0
-            growth[i], top[i], least[i] = 1.0, 1.0, 1.0
+            lams[i] = lam[start + i]
+            gs[i] = g[start + i]
+            P[i] = 1.0
+            G[i] = 0.0
+            V[i] = 0.0
+            growth[i] = 1.0
+            top[i] = 1.0
+            least[i] = 1.0
         for n in range(len(table)):
             t = Step(*to_fixed_tuple(table[n], WIDTH))
             if len(out) == 3:
@@ -89,11 +99,17 @@ def rescaled(
     The rule returns the unguided a, what guidance takes off it, b and c.
     """
     work = np.empty((5, RUN))
-    P, G, V, growth, scale = work[0], work[1], work[2], work[3], work[4]
+    P = work[0]
+    G = work[1]
+    V = work[2]
+    growth = work[3]
+    scale = work[4]
     for start in range(0, len(scales), RUN):
         size = min(RUN, len(scales) - start)
         for i in range(size):
-            P[i], G[i], V[i] = 1.0, 0.0, 0.0
+            P[i] = 1.0
+            G[i] = 0.0
+            V[i] = 0.0
             growth[i] = 1.0
             scale[i] = scales[start + i]
         for n in range(len(table)):
@@ -136,33 +152,58 @@ def track(
     `squared_gap` takes, and the weight.
     """
     work = np.empty((15, RUN))
-    M, N, S, r, m, p, weight = work[0], work[1], work[2], work[3], work[4], work[5], work[6]
-    lams, gs, P, G, V = work[7], work[8], work[9], work[10], work[11]
-    top, least, growth = work[12], work[13], work[14]
+    M = work[0]
+    N = work[1]
+    S = work[2]
+    r = work[3]
+    m = work[4]
+    p = work[5]
+    weight = work[6]
+    lams = work[7]
+    gs = work[8]
+    P = work[9]
+    G = work[10]
+    V = work[11]
+    top = work[12]
+    least = work[13]
+    growth = work[14]
     for start in range(0, len(lam), RUN):
         size = min(RUN, len(lam) - start)
         t = Step(*to_fixed_tuple(table[0], WIDTH))
         for i in range(size):
-            lams[i], gs[i], P[i], G[i], V[i] = lam[start + i], g[start + i], 1.0, 0.0, 0.0
-            growth[i], top[i], least[i] = 1.0, 1.0, 1.0
+            lams[i] = lam[start + i]
+            gs[i] = g[start + i]
+            P[i] = 1.0
+            G[i] = 0.0
+            V[i] = 0.0
+            growth[i] = 1.0
+            top[i] = 1.0
+            least[i] = 1.0
             for row in range(7):
                 work[row, i] = state[row, start + i]
             gap = squared_gap(1.0, 0.0, 0.0, (M[i], N[i], S[i], r[i], m[i], p[i]), t.abar, t.u)
             sums[0, int(lams[i] == 0)] += weight[i] * gap
         for n in range(len(table)):
-            t, on, off = Step(*to_fixed_tuple(table[n], WIDTH)), 0.0, 0.0
+            t = Step(*to_fixed_tuple(table[n], WIDTH))
+            on = 0.0
+            off = 0.0
             for i in range(size):
                 step = rule(lams[i], gs[i], sigma2, t)
                 P[i], G[i], V[i] = compose(P[i], G[i], V[i], step)
                 growth[i], top[i], least[i] = watch(growth[i], top[i], least[i], step[0])
                 mode = M[i], N[i], S[i], r[i], m[i], p[i]
                 gap = weight[i] * squared_gap(P[i], G[i], V[i], mode, t.abar_prev, t.u_prev)
-                on, off = on + (gap if lams[i] > 0 else 0.0), off + (0.0 if lams[i] > 0 else gap)
+                on = on + (gap if lams[i] > 0 else 0.0)
+                off = off + (0.0 if lams[i] > 0 else gap)
             sums[n + 1, 0] += on
             sums[n + 1, 1] += off
         for i in range(size):
-            out[0, start + i], out[1, start + i], out[2, start + i] = P[i], G[i], V[i]
-            out[3, start + i], out[4, start + i], out[5, start + i] = growth[i], top[i], least[i]
+            out[0, start + i] = P[i]
+            out[1, start + i] = G[i]
+            out[2, start + i] = V[i]
+            out[3, start + i] = growth[i]
+            out[4, start + i] = top[i]
+            out[5, start + i] = least[i]
 
 
 def evaluate(lam: NDArray, g: NDArray, sigma2: float, table: NDArray, out: NDArray) -> None:
@@ -175,11 +216,15 @@ def evaluate(lam: NDArray, g: NDArray, sigma2: float, table: NDArray, out: NDArr
 def peak(lam: NDArray, g: NDArray, sigma2: float, table: NDArray, out: NDArray) -> None:
     """Raise `out` to the largest value that a rule with one result takes over the steps."""
     work = np.empty((3, RUN))
-    lams, gs, top = work[0], work[1], work[2]
+    lams = work[0]
+    gs = work[1]
+    top = work[2]
     for start in range(0, len(lam), RUN):
         size = min(RUN, len(lam) - start)
         for i in range(size):
-            lams[i], gs[i], top[i] = lam[start + i], g[start + i], out[start + i]
+            lams[i] = lam[start + i]
+            gs[i] = g[start + i]
+            top[i] = out[start + i]
         for n in range(len(table)):
             t = Step(*to_fixed_tuple(table[n], WIDTH))
             for i in range(size):

@@ -102,7 +102,9 @@ class Program:
     """A frozen rule with its compiled loops. Those of built-in rules are kept on disk."""
 
     def __init__(self, rule: Rule, fields: tuple[str, ...], lifts: tuple[Lift, ...], key: str):
-        self.rule, self.fields, self.key = rule, fields, key
+        self.rule = rule
+        self.fields = fields
+        self.key = key
         self._own = freeze(rule.function, lambda copy: copy)
         self.function = functools.reduce(lambda inner, lift: lift(inner), lifts, self._own)
         self._lifts = lifts

@@ -10,8 +10,10 @@ from spectral_diff.restore.fitting.descent import least_squares
 
 _KNOTS_PER_OCTAVE = 2
 _BEND = 0.5  # the expected change of slope at a knot
-_USUAL_SLOPE, _SLOPE_STD = -2.5, 8.0  # settles what the data leave open: a flat tail is noise
-_CLEAR, _DIM = 0.1, 0.03  # mean g down to which λ is read off, and from which it is capped
+_USUAL_SLOPE = -2.5  # settles what the data leave open: a flat tail is noise
+_SLOPE_STD = 8.0
+_CLEAR = 0.1  # mean g down to which λ is read off, and from which it is capped
+_DIM = 0.03
 _HEADROOM = 4.0  # of the cap over the extrapolated spectrum
 
 
@@ -29,11 +31,14 @@ class Curve:
     """Whittle's likelihood as least squares. The unknowns are a level, the slopes and log σ²."""
 
     def __init__(self, bins: Bins, ndim: int, capped: bool) -> None:
-        self.bins, self.ndim = bins, ndim
-        low, high = bins.log_radius.min(), bins.log_radius.max() + 0.1
+        self.bins = bins
+        self.ndim = ndim
+        low = bins.log_radius.min()
+        high = bins.log_radius.max() + 0.1
         count = max(2, math.ceil((high - low) / math.log(2) * _KNOTS_PER_OCTAVE))
         self.knots = np.linspace(low, high, count)
-        self.ramps, self.at_knots = self._design(bins.log_radius), self._design(self.knots)
+        self.ramps = self._design(bins.log_radius)
+        self.at_knots = self._design(self.knots)
         self.interval = np.searchsorted(self.knots, bins.log_radius, "right") - 1
         self.total = max(np.average(bins.power, weights=bins.size), 1e-100)
         self.observed = np.maximum(bins.power, 1e-14 * self.total)
@@ -53,7 +58,8 @@ class Curve:
         return np.column_stack([np.ones(len(at)), rises, np.zeros(len(at))])
 
     def _by_interval(self, values: NDArray) -> NDArray:
-        size, length = self.bins.size, len(self.knots) - 1
+        size = self.bins.size
+        length = len(self.knots) - 1
         sums, counts = (np.bincount(self.interval, x, length) for x in (size * values, size))
         return sums / np.where(counts > 0, counts, np.nan)
 
@@ -66,7 +72,8 @@ class Curve:
         level = np.log(self._by_interval(self.observed) / self._by_interval(self.bins.g + 1e-300))
         clear = np.flatnonzero((self.passed > _CLEAR) & np.isfinite(level))[-4:]
         middles = (self.knots[1:] + self.knots[:-1]) / 2
-        last, slope = clear[-1] if len(clear) else 0, -2.0
+        last = clear[-1] if len(clear) else 0
+        slope = -2.0
         if len(clear) > 2:
             slope = np.clip(np.polyfit(middles[clear], level[clear], 1)[0] + 0.5, -2, 0)
         anchor = level[last] if len(clear) else math.log(self.total * self.bins.size.sum())
@@ -77,11 +84,13 @@ class Curve:
         return self.bins.g * np.exp(np.minimum(self.ramps @ x, 300))
 
     def _solve(self, guess: NDArray, steepest: NDArray, sigma: float | None) -> NDArray:
-        root, wall = np.sqrt(self.bins.size / 2), math.sqrt(self.bins.size.sum())
+        root = np.sqrt(self.bins.size / 2)
+        wall = math.sqrt(self.bins.size.sum())
 
         def terms(x: NDArray) -> tuple[NDArray, NDArray]:
             """Residuals whose squares are twice the misfit, and their Jacobian."""
-            signal, noise = self._signal(x), math.exp(x[-1]) if sigma is None else sigma**2
+            signal = self._signal(x)
+            noise = math.exp(x[-1]) if sigma is None else sigma**2
             log = np.log(self.observed / (signal + noise))
             value = np.sign(log) * np.sqrt(2 * np.maximum(np.expm1(log) - log, 0))
             near = np.abs(log) < 1e-4
@@ -102,7 +111,8 @@ class Curve:
 
     def fit(self, sigma: float | None) -> NDArray:
         """The unknowns, for a given σ or a free one."""
-        bins, noise = self.bins, self.quiet
+        bins = self.bins
+        noise = self.quiet
         guess = np.append(self.usual[:-1], math.log(noise))
         bright = np.log(np.maximum(self.observed - noise, 0.1 * noise)) - self.ramps @ guess
         guess[0] = np.average(bright, weights=bins.g**2 + 1e-300)
@@ -119,7 +129,8 @@ class Curve:
 
         Near the zeros of a motion blur, a photo's own edges leave some, so more is allowed there.
         """
-        signal, bins = self._signal(x), self.bins
+        signal = self._signal(x)
+        bins = self.bins
         spare = self.observed * np.exp(-7 / np.sqrt(bins.drawn)) - signal
         allowed = math.exp(x[-1]) * np.where(self.passed[self.interval] < _DIM, 1.5, 4)
         return spare.max(

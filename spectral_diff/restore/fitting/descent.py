@@ -16,17 +16,20 @@ def least_squares(
     terms: Callable[[NDArray], tuple[NDArray, NDArray]], x: NDArray, lower: NDArray, upper: NDArray
 ) -> NDArray:
     """A minimum near x of the sum of squares. `terms` gives the residuals and their Jacobian."""
-    x, damping = np.clip(x, lower, upper), 1.0
+    x = np.clip(x, lower, upper)
+    damping = 1.0
     residuals, jacobian = terms(x)
     for _ in range(_MOST_TRIALS):
         curvature = jacobian.T @ jacobian
         curvature += np.diag(damping + 1e-12 * np.diag(curvature))
         step = _step(curvature, residuals @ jacobian, lower - x, upper - x)
         trial = x + step / max(np.abs(step).max() / _LONGEST_STEP, 1)
-        found, cost = terms(trial), residuals @ residuals
+        found = terms(trial)
+        cost = residuals @ residuals
         gain = cost - found[0] @ found[0]
         if gain >= 0:
-            x, (residuals, jacobian) = np.clip(trial, lower, upper), found
+            x = np.clip(trial, lower, upper)
+            (residuals, jacobian) = found
         if 0 <= gain < 1e-3 + 1e-7 * cost:
             break
         damping *= 1 / 3 if gain >= 0 else 8
@@ -42,4 +45,5 @@ def _step(curvature: NDArray, gradient: NDArray, lower: NDArray, upper: NDArray)
         step[~held] = np.linalg.solve(curvature[~held][:, ~held], -pull[~held])
         if not (crossed := (step < lower) | (step > upper)).any():
             return step
-        step, held = np.clip(step, lower, upper), held | crossed
+        step = np.clip(step, lower, upper)
+        held = held | crossed

@@ -16,7 +16,8 @@ from spectral_diff.restore.measured import extent
 _TAPER = 0.25  # the share of each axis over which the window falls to zero
 # The least fall, in pixels and in widths of the PSF. A steeper one leaks low frequencies into those
 # that the blur has dimmed.
-_RAMP, _RAMP_WIDTHS = 32, 10
+_RAMP = 32
+_RAMP_WIDTHS = 10
 _PER_OCTAVE = 1 << 15  # frequencies that are kept
 
 
@@ -41,7 +42,8 @@ class Periodogram(NamedTuple):
         grid = Grid(stack.shape[1:])
         ramps = [max(_RAMP, _RAMP_WIDTHS * extent(psf, i, 1 / 6) / 2) for i in range(psf.ndim)]
         sides = [] if periodic else list(zip(grid.spatial, ramps, strict=True))
-        windows, short = [_window(*x) for x in sides], any(1 < n < 4 * k for n, k in sides)
+        windows = [_window(*x) for x in sides]
+        short = any(1 < n < 4 * k for n, k in sides)
         index, frequencies, weight = _thinned(grid)
         waves = fft.forward(stack, float, levels, windows).take(index, axis=1)
         mixing = np.linalg.eigh(((weight * waves) @ waves.conj().T).real)[1][:, ::-1]
@@ -72,7 +74,9 @@ def _thinned(grid: Grid) -> tuple[NDArray, list[NDArray], NDArray]:
     """Indices into F, their frequencies and their weights: every low frequency but zero, and a
     fixed random share of each higher octave."""
     *others, last = (np.ravel(f) for f in grid.frequencies())
-    axes, rng, found = [last, *others], np.random.default_rng(0), []
+    axes = [last, *others]
+    rng = np.random.default_rng(0)
+    found = []
     reach = 0.5
     while reach:
         box = [np.flatnonzero(np.abs(f) <= reach) for f in axes]

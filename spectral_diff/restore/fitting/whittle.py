@@ -18,7 +18,8 @@ from spectral_diff.restore.fitting.radial import DIRECTIONS, Radial, around, dir
 
 _CAUTION = 1.5  # such noise is stronger still inside the passband, where it cannot be measured
 _TURN = 0.3  # the expected change of log λ from one sector to the next
-_RINGS_PER_OCTAVE, _LEVELS = 8, 48  # bins in log |f| and in −log g
+_RINGS_PER_OCTAVE = 8  # bins in log |f| and in −log g
+_LEVELS = 48
 
 
 @serial_blas()
@@ -34,7 +35,8 @@ def fit_radial(
 
     `levels` are the channels' means. A volume's `spacing` is fitted too, if it is None.
     """
-    shape, h = stack.shape[1:], fft.multiplier(psf, stack.shape[1:])
+    shape = stack.shape[1:]
+    h = fft.multiplier(psf, stack.shape[1:])
 
     def fitted(data: Periodogram) -> Radial:
         steps = np.ones(len(shape)) if spacing is None else spacing
@@ -67,7 +69,8 @@ def _curves(
     radius = log_radius(data.frequencies, spacing)
     ring = ((radius - radius.min()) * (_RINGS_PER_OCTAVE / math.log(2))).astype(int)
     level = np.clip(6 - 2 * np.log(data.g + 1e-300), 0, _LEVELS - 1).astype(int)
-    key, terms = ring * _LEVELS + level, (1, radius, data.g, *values)
+    key = ring * _LEVELS + level
+    terms = (1, radius, data.g, *values)
     sums = np.array([np.bincount(key), *(np.bincount(key, data.weight * x) for x in terms)])
     drawn, size, *totals = sums[:, sums[0] > 0]
     radii, g, *powers = np.array(totals) / size
@@ -89,7 +92,8 @@ def _shared(curves: list[Curve], sigma: float | None) -> list[NDArray]:
 
 def _noise_floor(data: Periodogram, spacing: NDArray) -> float | None:
     """A σ that covers the detail which the blur cannot have let through; None if there is none."""
-    curves, sigma = _curves(data, spacing, capped=True, typical=True), None
+    curves = _curves(data, spacing, capped=True, typical=True)
+    sigma = None
     for _ in range(3):
         excess = max(c.unexplained(x) for c, x in zip(curves, _shared(curves, sigma), strict=True))
         if not excess:
@@ -130,9 +134,11 @@ def _fit_directions(data: Periodogram, radial: Radial) -> NDArray:
     shown = signal > 0.1
     sectors = np.rint(direction(data.frequencies)).astype(int) % DIRECTIONS
     sector, weight = (np.broadcast_to(x, shown.shape)[shown] for x in (sectors, data.weight / 2))
-    signal, observed = signal[shown], data.power[shown] / radial.sigma**2
+    signal = signal[shown]
+    observed = data.power[shown] / radial.sigma**2
     turns = (np.roll(np.eye(DIRECTIONS), 1, 0) - np.eye(DIRECTIONS)) / _TURN
-    prior, logs = turns.T @ turns + np.eye(DIRECTIONS), np.zeros(DIRECTIONS)
+    prior = turns.T @ turns + np.eye(DIRECTIONS)
+    logs = np.zeros(DIRECTIONS)
     for _ in range(4):
         inverse = 1 / (signal * np.exp(logs)[sector] + 1)
         share = weight * (1 - inverse)

@@ -127,14 +127,18 @@ class BorderSolver:
         """A symmetric sweep: each strip is solved for what the one before it has left."""
 
         def work(i: int) -> None:
-            slab, last = self._slabs[i], None
-            sources, targets = self._parts(residual, slab), self._parts(out, slab)
+            slab = self._slabs[i]
+            last = None
+            sources = self._parts(residual, slab)
+            targets = self._parts(out, slab)
             for k in (0, 1, 0) if len(self._later) > 1 else (0,):
-                strip, x = self._later[k], np.zeros(sources[k].shape)
+                strip = self._later[k]
+                x = np.zeros(sources[k].shape)
                 if last is not None:
                     tile = self._later[last].expand(targets[last], np.empty(self._q[slab].shape))
                     strip.contract(strip.waves, np.multiply(tile, self._q[slab], tile), x)
-                flat, last = np.subtract(sources[k], x, x).reshape(len(x), -1), k
+                flat = np.subtract(sources[k], x, x).reshape(len(x), -1)
+                last = k
                 targets[k][...] = self._rough[i][k].solve(flat, flat).reshape(x.shape)
 
         each(work, range(len(self._slabs)))
@@ -144,12 +148,15 @@ class _Strip:
     """The waves cas(θa) (n, w) of the last w lines along an axis; a is 0 in their middle."""
 
     def __init__(self, size: Shape, axis: int, w: int) -> None:
-        n, self.axis, self.shape = size[axis], axis, (w, *size[:axis], *size[axis + 1 :])
+        n = size[axis]
+        self.axis = axis
+        self.shape = (w, *size[:axis], *size[axis + 1 :])
         require_memory(4 * w * math.prod(self.shape), f"A border {w} pixels wide")
         z = hartley.phases(n, np.arange(1 - w, w, 2))
         self.waves = (z.real + z.imag) / math.sqrt(n)
         # cas(θa) cas(θb) = sin θ(a + b) + cos θ(a − b)
-        z, (a, b) = hartley.phases(n, 2 * np.arange(1 - w, w)) / n, np.indices((w, w))
+        z = hartley.phases(n, 2 * np.arange(1 - w, w)) / n
+        (a, b) = np.indices((w, w))
         self._products = np.hstack([z.imag, z.real[:, w - 1 :]])
         self._layout = np.dstack([a + b, 2 * w - 1 + np.abs(a - b)])
 
@@ -176,7 +183,9 @@ class _Strip:
 @kernel
 def _weigh(values: NDArray, q: NDArray, first: int, tile: NDArray) -> None:
     for i in range(len(tile)):
-        a, b, out = values[i, first:], q[i, first:], tile[i]
+        a = values[i, first:]
+        b = q[i, first:]
+        out = tile[i]
         for j in range(len(out)):
             out[j] = a[j] * b[j]
 
@@ -184,6 +193,8 @@ def _weigh(values: NDArray, q: NDArray, first: int, tile: NDArray) -> None:
 @kernel
 def _subtract(values: NDArray, q: NDArray, first: int, tile: NDArray, weigh: bool) -> None:
     for i in range(len(tile)):
-        a, b, term = values[i, first:], q[i, first:], tile[i]
+        a = values[i, first:]
+        b = q[i, first:]
+        term = tile[i]
         for j in range(len(term)):
             a[j] = (a[j] - term[j]) * (b[j] if weigh else 1.0)

@@ -20,7 +20,8 @@ class ConvergenceError(ArithmeticError):
 @serial_blas()
 def solve(apply: Operator, precondition: Operator, residual: NDArray, tolerance: float) -> NDArray:
     """A⁻¹ residual, to an error of about `tolerance` in A's norm. `residual` is destroyed."""
-    (x, direction, z), previous = np.zeros((3, len(residual))), 1.0
+    (x, direction, z) = np.zeros((3, len(residual)))
+    previous = 1.0
     parts = chunks(len(x), 8 * CHUNK)
 
     def dot(a: NDArray, b: NDArray) -> float:
@@ -38,7 +39,8 @@ def solve(apply: Operator, precondition: Operator, residual: NDArray, tolerance:
             break
         update(direction, energy / previous, z, 1.0)
         apply(direction, z)
-        length, previous = energy / dot(direction, z), energy
+        length = energy / dot(direction, z)
+        previous = energy
         update(x, 1.0, direction, length)
         update(residual, 1.0, z, -length)
     raise ConvergenceError(

@@ -33,8 +33,10 @@ class Field:
     """
 
     def __init__(self, problem: Problem, shape: tuple[int, ...], holes: NDArray | None) -> None:
-        self.problem, self.form = problem, problem.prior.fourier
-        self.crop, grid = corner(shape), self.form.grid
+        self.problem = problem
+        self.form = problem.prior.fourier
+        self.crop = corner(shape)
+        grid = self.form.grid
         self.q = q = np.empty(self.form.lam.shape)
 
         def invert(part: Part) -> float:
@@ -57,7 +59,8 @@ class Field:
         """A draw of the true v minus the filled one: N(0, Q_uu⁻¹) on the unseen pixels."""
         if self._solver is None:
             return np.zeros(self.q.shape, complex)
-        truth, parts = replace(self.form, lam=self.q).draw(1, rng)[0], self.form.grid.parts()
+        truth = replace(self.form, lam=self.q).draw(1, rng)[0]
+        parts = self.form.grid.parts()
         each(lambda part: np.multiply(truth[part], 1 / self.q[part], out=truth[part]), parts)
         filled = self.fill(scaled(truth), tolerance)
         each(lambda part: np.subtract(truth[part], filled[part], out=truth[part]), parts)

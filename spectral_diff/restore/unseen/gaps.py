@@ -21,9 +21,11 @@ class GapSolver:
     """
 
     def __init__(self, form: Fourier, crop: tuple[slice, ...], holes: NDArray | None) -> None:
-        self._form, unseen = form, np.ones(form.grid.shape, bool)
+        self._form = form
+        unseen = np.ones(form.grid.shape, bool)
         unseen[crop] = False if holes is None else holes
-        self._index, self._strips = np.flatnonzero(unseen), self._find_strips(unseen)
+        self._index = np.flatnonzero(unseen)
+        self._strips = self._find_strips(unseen)
         loose = np.ones(len(self._index), bool)
         for strip in self._strips:
             loose[strip.index] = False
@@ -35,7 +37,8 @@ class GapSolver:
             self._softened = 1 / (form.lam + floor / 4)
 
     def _find_strips(self, unseen: NDArray) -> list[Strip]:
-        grid, axes = self._form.grid, range(unseen.ndim)
+        grid = self._form.grid
+        axes = range(unseen.ndim)
         gaps = [np.flatnonzero(unseen.all(tuple(set(axes) - {axis}))) for axis in axes[1:]]
         narrow = [x for x in enumerate(gaps) if 0 < len(x[1]) * grid.channels <= _WIDEST_STRIP]
         if not narrow:
@@ -46,7 +49,8 @@ class GapSolver:
 
     def fill(self, v: NDArray, tolerance: float) -> None:
         """As `Field.fill`."""
-        form, canvas = self._form, np.zeros(self._form.grid.shape)
+        form = self._form
+        canvas = np.zeros(self._form.grid.shape)
         target = taken(form.synthesise(form.times(v, form.lam.__getitem__)).ravel(), self._index)
 
         def apply(x: NDArray, out: NDArray) -> None:

@@ -22,7 +22,8 @@ class Strip:
     """
 
     def __init__(self, unseen: NDArray, axis: int, gap: NDArray, lags: NDArray) -> None:
-        channels, spatial = len(unseen), unseen.shape[1:]
+        channels = len(unseen)
+        spatial = unseen.shape[1:]
         self.along = (*spatial[:axis], *spatial[axis + 1 :]) or (1,)
         size = channels * len(gap)
         require_memory(8 * fft.half_size(self.along) * size**2, f"A border of {spatial} pixels")

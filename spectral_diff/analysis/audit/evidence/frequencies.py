@@ -99,19 +99,26 @@ def _extremes(
     Then two weighted sums: of 1, and of r − 1 − log r.
     """
     places = np.full(3, -1)
-    most_shift, most, least = -1.0, -1.0, math.inf
-    size, total, product = 0.0, 0.0, 1.0
+    most_shift = -1.0
+    most = -1.0
+    least = math.inf
+    size = 0.0
+    total = 0.0
+    product = 1.0
     for i in range(len(lam)):
         if lam[i] <= floor or weight[i] == 0:
             continue
         inverse = 1 / np.float64(lam[i])
         ratio = min(max(spread[i] * inverse, 1e-30), 1e30)
         if shift[i] * inverse > most_shift:
-            most_shift, places[0] = shift[i] * inverse, i
+            most_shift = shift[i] * inverse
+            places[0] = i
         if ratio > most:
-            most, places[1] = ratio, i
+            most = ratio
+            places[1] = i
         if ratio < least:
-            least, places[2] = ratio, i
+            least = ratio
+            places[2] = i
         size += weight[i]
         total += weight[i] * (ratio - 1)
         product *= ratio * ratio if weight[i] == 2 else ratio

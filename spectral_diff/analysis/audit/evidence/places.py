@@ -53,7 +53,8 @@ class Places:
 
 def by_place(moments: Moments) -> Places:
     """Test the maps of each channel's squared bias, and of each view's variance."""
-    law, pixels = moments.law, moments.pixels
+    law = moments.law
+    pixels = moments.pixels
     grid = Grid(law.grid.spatial)
     freedom = moments.count - 1
     truths = law.variance()
@@ -94,7 +95,8 @@ def by_place(moments: Moments) -> Places:
 
 
 def _bias(moments: Moments, channel: Any, truth: float) -> list[Finding]:
-    law, count = moments.law, moments.count
+    law = moments.law
+    count = moments.count
     view = moments.pixels.views[channel]
     error = _Map.of(
         Grid(law.grid.spatial),
@@ -272,7 +274,8 @@ def _coarser(values: NDArray) -> NDArray:
     planes, rows, length = values.shape
     out = np.zeros((-(-planes // _GROWTH), -(-rows // _GROWTH), -(-length // _GROWTH)))
     for i, j in np.ndindex(planes, rows):
-        row, sums = values[i, j], out[i // _GROWTH, j // _GROWTH]
+        row = values[i, j]
+        sums = out[i // _GROWTH, j // _GROWTH]
         for k in range(length):
             sums[k // _GROWTH] += row[k]
     return out
