@@ -10,7 +10,7 @@ from spectral_diff.analysis.study import Study, causes, study
 from spectral_diff.analysis.sweep import Failure, sweep
 from spectral_diff.analysis.table import Table
 from spectral_diff.analysis.tuning.tune import tune, tune_schedule, tune_weight
-from spectral_diff.backends.rules.crosscheck import RuleError
+from spectral_diff.backends.interface import DivergenceError, RuleError
 from spectral_diff.engine.pool import get_threads, set_threads
 from spectral_diff.model import psf
 from spectral_diff.model.distance import wasserstein
@@ -20,10 +20,10 @@ from spectral_diff.model.units import convert
 from spectral_diff.restore.deblur import Deblurred, deblur, fit
 from spectral_diff.restore.unseen.conjugate import ConvergenceError
 from spectral_diff.samplers.affine import Affine, Solution, exact_start
-from spectral_diff.samplers.chain import DivergenceError
 from spectral_diff.samplers.cliff import Stability, stability, stability_limit
 from spectral_diff.samplers.guided import CGDM, DPS, Guided, PiGDM
-from spectral_diff.samplers.published import DAPS, DDNM, DDRM, DiffPIR, ReleasedDPS
+from spectral_diff.samplers.published import DAPS, DDNM, DDRM, DiffPIR
+from spectral_diff.samplers.released_dps import ReleasedDPS
 from spectral_diff.samplers.sampler import Sampler
 from spectral_diff.samplers.schedule import Schedule
 from spectral_diff.samplers.solvers import DDIM, DDPM

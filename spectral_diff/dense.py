@@ -7,7 +7,7 @@ The model is that of Pierret and Galerne (arXiv 2507.07008).
 """
 
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
@@ -15,8 +15,8 @@ import numpy as np
 import psutil
 from numpy.typing import NDArray
 
-__all__ = ["Gaussian", "Problem", "Sampler", "convolution_matrix", "law", "laws", "posterior",
-           "run", "score", "step", "wasserstein"]  # fmt: skip
+__all__ = ["Affine", "Gaussian", "Problem", "Sampler", "convolution_matrix", "law", "laws",
+           "posterior", "run", "score", "step", "wasserstein"]  # fmt: skip
 
 _MATRICES = 16  # d×d arrays alive at once, LAPACK's included
 
@@ -68,6 +68,42 @@ class Sampler:
         if not ((self.betas > 0) & (self.betas < 1)).all():
             raise ValueError("betas must lie strictly between 0 and 1.")
 
+    @property
+    def steps(self) -> int:
+        """T."""
+        return len(self.betas)
+
+    def matrices(self, problem: Problem, v: Any, t: int) -> tuple[NDArray, NDArray, float]:
+        """(B, b, c), where y_{t−1} = B y_t + b + c z."""
+        M, m = _score(self, problem, v, t)
+        beta = self.betas[t - 1]
+        root = np.sqrt(1 - beta)
+        identity = np.eye(len(m))
+        if self.eta is None:
+            c = np.sqrt(beta) if t > 1 or self.final_noise else 0.0
+            return (identity + beta * M) / root, beta * m / root, c
+        # DDIM: √ᾱ′ x̂₀ + √(u′ − c²) ε̂, with x̂₀ = (y + u s)/√ᾱ and ε̂ = −√u s.
+        u = _level(self, t)[1]
+        u_prev = _level(self, t - 1)[1]
+        c = self.eta * np.sqrt(beta * u_prev / u)
+        along = u / root - np.sqrt(u * max(u_prev - c**2, 0))
+        return identity / root + along * M, along * m, c
+
+
+@dataclass(frozen=True, eq=False)
+class Affine:
+    """Any chain whose steps are written on matrices.
+
+    Args:
+        matrices: A function of (problem, v, t) that returns (B, b, C), for the step
+            y_{t−1} = B y_t + b + C z, with white noise z. C is a matrix or a number. B need not be
+            square, so a multistep solver can stack its history in y, and drop it at the last step.
+        steps: T. The steps are taken from t = T down to 1.
+    """
+
+    matrices: Callable[[Problem, NDArray, int], tuple[Any, Any, Any]]
+    steps: int
+
 
 def convolution_matrix(psf: Any, shape: tuple[int, ...]) -> NDArray:
     """Periodic convolution on arrays of `shape`, with the PSF's origin at n // 2."""
@@ -104,8 +140,7 @@ def _level(sampler: Sampler, t: int) -> tuple[float, float]:
 
 def _score(sampler: Sampler, problem: Problem, v: Any, t: int) -> tuple[NDArray, NDArray]:
     """(M, m), where s_t(y) = M y + m."""
-    if not 1 <= t <= len(sampler.betas):
-        raise ValueError(f"t must be from 1 to {len(sampler.betas)}, got {t}.")
+    _require_step(sampler, t)
     mu = problem.mean
     cov = problem.covariance
     A = problem.operator
@@ -123,21 +158,26 @@ def _score(sampler: Sampler, problem: Problem, v: Any, t: int) -> tuple[NDArray,
     return M, pull @ (_checked(v, "v", (len(A),)) - A @ mu) - np.sqrt(abar) * M @ mu
 
 
-def _step(sampler: Sampler, problem: Problem, v: Any, t: int) -> tuple[NDArray, NDArray, float]:
-    """(B, b, c), where y_{t−1} = B y_t + b + c z."""
-    M, m = _score(sampler, problem, v, t)
-    beta = sampler.betas[t - 1]
-    identity = np.eye(len(m))
-    root = np.sqrt(1 - beta)
-    if sampler.eta is None:
-        c = np.sqrt(beta) if t > 1 or sampler.final_noise else 0.0
-        return (identity + beta * M) / root, beta * m / root, c
-    # DDIM: √ᾱ′ x̂₀ + √(u′ − c²) ε̂, with x̂₀ = (y + u s)/√ᾱ and ε̂ = −√u s.
-    u = _level(sampler, t)[1]
-    u_prev = _level(sampler, t - 1)[1]
-    c = sampler.eta * np.sqrt(beta * u_prev / u)
-    along = u / root - np.sqrt(u * max(u_prev - c**2, 0))
-    return identity / root + along * M, along * m, c
+def _require_step(sampler: Sampler | Affine, t: int) -> None:
+    if t < 1 or t > sampler.steps:
+        raise ValueError(f"t must be from 1 to {sampler.steps}, got {t}.")
+
+
+def _step(
+    sampler: Sampler | Affine, problem: Problem, v: Any, t: int, size: int
+) -> tuple[NDArray, NDArray, NDArray]:
+    """A step's (B, b, C) as matrices, for a y of this size. They may have overflowed."""
+    _require_step(sampler, t)
+    v = _checked(v, "v", (len(problem.operator),))
+    B, b, C = (np.asarray(x, float) for x in sampler.matrices(problem, v, t))
+    if C.ndim == 0:
+        C = C * np.eye(b.size)
+    if b.ndim != 1 or B.shape != (len(b), size) or C.shape[:-1] != b.shape:
+        raise ValueError(
+            f"At t = {t}, y has {size} values, so (B, b, C) must have the shapes (k, {size}), (k,) "
+            f"and (k, any); got {B.shape}, {b.shape} and {C.shape}."
+        )
+    return B, b, C
 
 
 def score(sampler: Sampler, problem: Problem, v: Any, y: Any, t: int) -> NDArray:
@@ -146,36 +186,42 @@ def score(sampler: Sampler, problem: Problem, v: Any, y: Any, t: int) -> NDArray
     return M @ _checked(y, "y", m.shape) + m
 
 
-def step(sampler: Sampler, problem: Problem, v: Any, y: Any, t: int, noise: Any) -> NDArray:
+def step(
+    sampler: Sampler | Affine, problem: Problem, v: Any, y: Any, t: int, noise: Any
+) -> NDArray:
     """y_{t−1}, from y_t and the step's noise."""
-    B, b, c = _step(sampler, problem, v, t)
-    return B @ _checked(y, "y", b.shape) + b + c * _checked(noise, "noise", b.shape)
+    y = _checked(y, "y", (np.size(y),))
+    B, b, C = _step(sampler, problem, v, t, len(y))
+    return B @ y + b + C @ _checked(noise, "noise", C.shape[1:])
 
 
-def run(sampler: Sampler, problem: Problem, v: Any, noise: Any) -> NDArray:
+def run(sampler: Sampler | Affine, problem: Problem, v: Any, noise: Any) -> NDArray:
     """y₀, where noise[0] is y_T and noise[i] is the z of the i-th step taken."""
-    steps = len(sampler.betas)
-    y, *later = _checked(noise, "noise", (steps + 1, len(problem.mean)))
-    for t, z in zip(range(steps, 0, -1), later, strict=True):
+    if len(noise) != sampler.steps + 1:
+        raise ValueError(f"noise must hold {sampler.steps + 1} vectors, got {len(noise)}.")
+    y, *later = noise
+    for t, z in zip(range(sampler.steps, 0, -1), later, strict=True):
         y = step(sampler, problem, v, y, t, z)
     return y
 
 
 def laws(
-    sampler: Sampler, problem: Problem, v: Any, start: Gaussian | None = None
+    sampler: Sampler | Affine, problem: Problem, v: Any, start: Gaussian | None = None
 ) -> Iterator[Gaussian]:
     """The laws of y_T, …, y₀. The start is N(0, I) by default."""
-    identity = np.eye(len(problem.mean))
-    mean, cov = start or Gaussian(np.zeros(len(identity)), identity)
-    yield Gaussian(mean, cov)
-    for t in range(len(sampler.betas), 0, -1):
-        B, b, c = _step(sampler, problem, v, t)
+    size = len(problem.mean)
+    mean, covariance = start or Gaussian(np.zeros(size), np.eye(size))
+    yield Gaussian(mean, covariance)
+    for t in range(sampler.steps, 0, -1):
+        B, b, C = _step(sampler, problem, v, t, len(mean))
         mean = B @ mean + b
-        cov = B @ cov @ B.T + c**2 * identity
-        yield Gaussian(mean, cov)
+        covariance = B @ covariance @ B.T + C @ C.T
+        yield Gaussian(mean, covariance)
 
 
-def law(sampler: Sampler, problem: Problem, v: Any, start: Gaussian | None = None) -> Gaussian:
+def law(
+    sampler: Sampler | Affine, problem: Problem, v: Any, start: Gaussian | None = None
+) -> Gaussian:
     """The law of y₀. It is returned even if the chain diverges."""
     return deque(laws(sampler, problem, v, start), maxlen=1)[0]
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from spectral_diff.engine.basis import vector
+from spectral_diff.engine.basis import vectors
 from spectral_diff.model import checks
 from spectral_diff.model.gaussian import Gaussian
 
@@ -37,8 +37,8 @@ class Denoiser(_Exact):
 
     def __init__(self, prior: Gaussian) -> None:
         super().__init__()
-        form = checks.instance(prior, "prior", Gaussian).fourier
-        grid = form.grid
+        fourier = checks.instance(prior, "prior", Gaussian).fourier
+        grid = fourier.grid
         self.shape = (grid.channels, *grid.spatial)
         self.axes = tuple(range(2, 2 + len(grid.spatial)))
 
@@ -47,13 +47,11 @@ class Denoiser(_Exact):
             return torch.from_numpy(np.moveaxis(shaped, -len(grid.half), -1).copy())
 
         self.register_buffer("mean", torch.from_numpy(grid.channels_first(prior.mean).copy()))
-        self.register_buffer("spectrum", half(form.lam))
+        self.register_buffer("spectrum", half(fourier.lam))
         basis = None
-        if form.basis is not None:  # kept as pairs of reals, which `.to(dtype)` leaves whole
-            whole = slice(0, grid.size)
-            count = grid.channels
-            vectors = [vector(form.basis, count, j, whole) for j in range(count)]
-            basis = torch.view_as_real(half(np.stack(vectors, axis=1)))
+        if fourier.basis is not None:  # kept as pairs of reals, which `.to(dtype)` leaves whole
+            matrices = vectors(fourier.basis, grid.channels, grid.size)
+            basis = torch.view_as_real(half(matrices.astype(fourier.basis.dtype, copy=False)))
         self.register_buffer("basis", basis)
 
     def forward(self, x: torch.Tensor, sigma: Any, **ignored: Any) -> torch.Tensor:

@@ -161,3 +161,35 @@ def fixed_case(seed=0, spatial=(4, 5), channels=1, axis=None, psf=None, sigma=0.
     blur = np.kron(np.eye(channels), dense.convolution_matrix(psf, spatial))[order][:, order]
     matrices = dense.Problem(mean[order], factor[order] @ factor[order].T, blur, sigma)
     return Case(sd.Problem(prior, psf, sigma), matrices, rng.random(prior.shape), rng)
+
+
+def noised(law, abar):
+    identity = np.eye(len(law.mean))
+    return dense.Gaussian(math.sqrt(abar) * law.mean, abar * law.covariance + (1 - abar) * identity)
+
+
+def support_of(case):
+    values, vectors = np.linalg.eigh(case.matrices.covariance)
+    return vectors[:, values > 1e-13 * values[-1]]
+
+
+def project(law, basis):
+    return dense.Gaussian(basis.T @ law.mean, basis.T @ law.covariance @ basis)
+
+
+def dense_curve(case, twin, v, start=None, basis=None, truth=None):
+    """W₂ at each t to the noised posterior of `truth`, or of the case itself."""
+    posterior = dense.posterior((truth or case).matrices, v)
+    levels = np.append(1, np.cumprod(1 - twin.betas))
+    laws = list(dense.laws(twin, case.matrices, v, start))[::-1]
+    pairs = [(law, noised(posterior, abar)) for law, abar in zip(laws, levels, strict=True)]
+    if basis is not None:
+        pairs = [[project(law, basis) for law in pair] for pair in pairs]
+    return np.array([dense.wasserstein(*pair) for pair in pairs])
+
+
+def dense_kl(first, second):
+    ratio = np.linalg.solve(second.covariance, first.covariance)
+    gap = first.mean - second.mean
+    surprise = np.trace(ratio) + gap @ np.linalg.solve(second.covariance, gap)
+    return (surprise - len(gap) - np.linalg.slogdet(ratio)[1]) / 2

@@ -265,7 +265,9 @@ def test_any_layout_passes_and_its_moments_match_dense(case):
     moves = [grid.as_given(np.roll(index, at, axes)).ravel() for at in np.ndindex(grid.spatial)]
     stationary = np.mean([np.atleast_2d(np.cov(flat[:, move].T)) for move in moves], axis=0)
     product = case.posterior().covariance @ stationary
-    assert found @ grid.weights(whole) == pytest.approx(np.trace(product @ product), rel=1e-6)
+    assert found @ grid.tiling().weights(whole) == pytest.approx(
+        np.trace(product @ product), rel=1e-6
+    )
 
 
 @pytest.mark.parametrize("count", [2, 4])

@@ -22,7 +22,7 @@ def solver(kind, problem, shape):
 
 
 def filled(field, v, tolerance):
-    return field.form.synthesise(field.fill(field.form.analyse(v), tolerance))
+    return field.prior.synthesise(field.fill(field.prior.analyse(v), tolerance))
 
 
 def on_field(spectrum, psf, sigma):

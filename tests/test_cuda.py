@@ -68,10 +68,10 @@ def test_kernels_compile_to_ptx(problem, template, monkeypatch):
     hopper = SimpleNamespace(compute_capability=(9, 0))
     monkeypatch.setattr("numba.cuda.dispatcher.get_current_device", lambda: hopper)
     for sampler in samplers():
-        chain = sampler.chain(problem)
-        table = numba.typeof(driver.records(chain.step, chain.table))
+        kernel = sampler.backend(problem)
+        table = numba.typeof(driver.records(kernel.step, kernel.table))
         array = numba.typeof(np.empty((2, 2)))
         sums = [numba.typeof(np.empty((2, 2, 2)))] * (template is driver._track)
         signature = numba.void(array, numba.float64, table, array, *sums)
-        ptx, _ = cuda.compile_ptx(driver.source(template, chain.step), signature, cc=(9, 0))
+        ptx, _ = cuda.compile_ptx(driver.source(template, kernel.step), signature, cc=(9, 0))
         assert "div.rn.f64" in ptx

@@ -8,8 +8,10 @@ from cases import close
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from spectral_diff.engine import fft, halves, hartley, jacobi, pool
+from spectral_diff.engine import fft, hartley, jacobi, pool
 from spectral_diff.engine.cholesky import Factors
+from spectral_diff.model import halves
+from spectral_diff.model.grid import Grid
 
 # Round-off grows with the log of the size, and these stay under a hundred ulps.
 TOLERANCE = {np.float64: 1e-13, np.float32: 3e-5}
@@ -46,11 +48,10 @@ def test_transforms(shape, count, dtype):
     close(fft.inverse(waves, shape, first=blur), blurred, TOLERANCE[dtype])
     close(blurred, np.fft.ifftn(full * np.fft.fftn(x, axes=axes), axes=axes).real, TOLERANCE[dtype])
 
-    close(halves.unfold(h, shape), full, 1e-13)
-    folded, top, gap = halves.fold(full, shape, full.dtype)
+    close(halves.unfold(Grid(shape), h), full, 1e-13)
+    folded, top = halves.fold(Grid(shape), full, "full")
     close(folded, h, 1e-13)
     close(top, np.abs(h.view(float)).max(), 1e-13)
-    assert gap <= 16 * np.finfo(float).eps * top
 
 
 def test_an_enormous_item_leaves_its_neighbours_alone():
@@ -106,20 +107,21 @@ def test_hartley_transforms(shape, doubled):
 
 
 @pytest.mark.parametrize(
-    ("files", "quota"),
+    ("files", "quota", "threads"),
     [
-        ({}, math.inf),
-        ({"cpu.max": "max 100000\n"}, math.inf),
-        ({"cpu.max": "150000 100000\n"}, 1.5),
-        ({"cpu/cpu.cfs_quota_us": "-1\n", "cpu/cpu.cfs_period_us": "100000\n"}, math.inf),
-        ({"cpu/cpu.cfs_quota_us": "50000\n", "cpu/cpu.cfs_period_us": "100000\n"}, 0.5),
+        ({}, math.inf, 8),
+        ({"cpu.max": "max 100000\n"}, math.inf, 8),
+        ({"cpu.max": "150000 100000\n"}, 1.5, 2),
+        ({"cpu/cpu.cfs_quota_us": "-1\n", "cpu/cpu.cfs_period_us": "100000\n"}, math.inf, 8),
+        ({"cpu/cpu.cfs_quota_us": "50000\n", "cpu/cpu.cfs_period_us": "100000\n"}, 0.5, 1),
     ],
 )
-def test_threads_follow_a_containers_quota(tmp_path, monkeypatch, files, quota):
+def test_threads_follow_a_containers_quota(tmp_path, monkeypatch, files, quota, threads):
     (tmp_path / "cpu").mkdir()
     for name, text in files.items():
         (tmp_path / name).write_text(text)
     assert pool._quota(tmp_path) == quota
     monkeypatch.delenv("SPECTRAL_DIFF_THREADS", raising=False)
     monkeypatch.setattr(pool, "_quota", lambda: quota)
-    assert 1 <= pool.get_threads() < quota + 1
+    monkeypatch.setattr("os.sched_getaffinity", lambda _: range(8), raising=False)
+    assert pool.get_threads() == threads

@@ -10,6 +10,7 @@ from scipy import ndimage
 
 import spectral_diff as sd
 from spectral_diff import dense
+from spectral_diff.model import halves
 from spectral_diff.model.grid import Grid
 
 GOLDEN = json.loads((Path(__file__).parent / "golden.json").read_text())
@@ -35,8 +36,8 @@ def test_golden_values(case):
 def test_transforms_span_many_tiles(shape):
     x, grid = np.random.default_rng(0).normal(size=shape), Grid(shape)
     coefficients = grid.forward(x)
-    close(np.abs(grid.unfold(coefficients[0]) - np.fft.fftn(x, norm="ortho")), 0 * x, 1e-12)
-    close(grid.weights(slice(0, grid.size)) @ np.abs(coefficients[0]) ** 2, (x**2).sum())
+    close(np.abs(halves.unfold(grid, coefficients[0]) - np.fft.fftn(x, norm="ortho")), 0 * x, 1e-12)
+    close(grid.tiling().weights(slice(0, grid.size)) @ np.abs(coefficients[0]) ** 2, (x**2).sum())
     close(grid.inverse(coefficients), x, 1e-12)
 
 

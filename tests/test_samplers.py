@@ -163,5 +163,5 @@ def test_the_recursion_is_vectorised(sampler, problem, monkeypatch):
     # The assembly of code that came from the disk cache can't be read.
     monkeypatch.setattr("numba.core.dispatcher.Dispatcher.enable_caching", lambda self: None)
     sampler.solve(problem)
-    (assembly,) = sampler.chain(problem).step.loop(loops.recursion).inspect_asm().values()
+    (assembly,) = sampler.backend(problem).step.loop(loops.recursion).inspect_asm().values()
     assert "divpd" in assembly or "fdiv\tv" in assembly or "fdiv.2d" in assembly  # x86, Arm

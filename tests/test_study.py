@@ -4,11 +4,22 @@ from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from itertools import accumulate
 from multiprocessing import get_context
-from unittest import mock
 
 import numpy as np
 import pytest
-from cases import assume_stable, cases, close, fixed_case, observations, same_law, samplers
+from cases import (
+    assume_stable,
+    cases,
+    close,
+    dense_curve,
+    dense_kl,
+    fixed_case,
+    noised,
+    observations,
+    project,
+    samplers,
+    support_of,
+)
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from scipy import stats
@@ -16,32 +27,8 @@ from scipy import stats
 import spectral_diff as sd
 from spectral_diff import dense
 from spectral_diff.engine import progress
-from spectral_diff.samplers.chain import Chain
 
 SHORT = sd.Schedule.linear().respace(50)
-
-
-def noised(law, abar):
-    identity = np.eye(len(law.mean))
-    return dense.Gaussian(math.sqrt(abar) * law.mean, abar * law.covariance + (1 - abar) * identity)
-
-
-def support_of(case):
-    values, vectors = np.linalg.eigh(case.matrices.covariance)
-    return vectors[:, values > 1e-13 * values[-1]]
-
-
-def project(law, basis):
-    return dense.Gaussian(basis.T @ law.mean, basis.T @ law.covariance @ basis)
-
-
-def dense_curve(case, twin, v, start=None, basis=None):
-    posterior, levels = dense.posterior(case.matrices, v), np.append(1, np.cumprod(1 - twin.betas))
-    laws = list(dense.laws(twin, case.matrices, v, start))[::-1]
-    pairs = [(law, noised(posterior, abar)) for law, abar in zip(laws, levels, strict=True)]
-    if basis is not None:
-        pairs = [[project(law, basis) for law in pair] for pair in pairs]
-    return np.array([dense.wasserstein(*pair) for pair in pairs])
 
 
 @given(cases(), samplers())
@@ -96,36 +83,12 @@ def test_calibration_matches_dense(case, pair):
     assume(twin.eta is None and twin.final_noise)  # otherwise the law can be singular
     law, truth = dense.law(twin, case.matrices, case.v.ravel()), case.posterior()
     (row,) = sd.compare(case.problem, sampler, case.v, calibration=True)
-    (mean, cov), (true_mean, true_cov) = (project(x, support_of(case)) for x in (law, truth))
-    ratio, gap = np.linalg.solve(cov, true_cov), mean - true_mean
-    kl = np.trace(ratio) - len(gap) - np.linalg.slogdet(ratio)[1] + gap @ np.linalg.solve(cov, gap)
-    close(row.kl, kl / 2)
+    close(row.kl, dense_kl(*(project(x, support_of(case)) for x in (truth, law))))
     shift, wide, true = law.mean - truth.mean, np.diag(law.covariance), np.diag(truth.covariance)
     close(row.psnr, -10 * np.log10(np.mean(shift**2 + wide + true)))
     close(row.psnr_mean, -10 * np.log10(np.mean(shift**2 + true)))
     error, reach = stats.norm(shift, np.sqrt(true)), stats.norm.ppf(0.975) * np.sqrt(wide)
     close(row.coverage, np.mean(error.cdf(reach) - error.cdf(-reach)))
-
-
-@given(cases(), samplers(), st.booleans())
-def test_blocks_off_the_support_count_as_their_modes(case, pair, averaged):
-    sampler, twin = pair
-    assume_stable(sampler, case)
-    assume(twin.eta is None)  # otherwise the law can be singular
-
-    def figures():
-        given = case.problem, sampler, None if averaged else case.v
-        (row,) = sd.compare(*given, curves=True, maps=True, calibration=True)
-        (causes,) = sd.causes(*given)
-        costs = [causes.start, causes.guidance, causes.step_size]
-        return row.curve, row.maps.w2, row.w2_off, row.kl, row.psnr, row.coverage, costs
-
-    whole = figures()
-    with mock.patch.object(Chain, "parts", lambda _, problem: problem.prior.fourier.grid.parts(2)):
-        law = sampler.law(case.problem, case.v)
-        for found, expected in zip(figures(), whole, strict=True):
-            close(found, expected)
-    same_law(law, dense.law(twin, case.matrices, case.v.ravel()))
 
 
 @pytest.mark.parametrize("sampler", [sd.CGDM(), sd.DPS(1e-3), sd.DDRM()], ids=repr)
@@ -162,7 +125,7 @@ def test_the_safe_weight_keeps_every_step_above_minus_one(case, pair):
     weight = sampler.weight / found.weight * found.safe_weight
     twin = dense.Sampler(twin.name, weight, twin.betas, twin.eta, twin.final_noise)
     slopes = [
-        dense._step(twin, case.matrices, case.v.ravel(), t + 1)[0] for t in range(len(twin.betas))
+        twin.matrices(case.matrices, case.v.ravel(), t + 1)[0] for t in range(len(twin.betas))
     ]
     least = [np.linalg.eigvalsh(slope)[0] for slope in slopes]
     close([min(least), least[found.step - 1]], [-1, -1])
@@ -220,7 +183,7 @@ def test_blowing_up_matches_dense(case, pair, factor, curves):
     weight = sampler.weight * (factor * limit / np.max(sampler.weight))
     twin = dense.Sampler(twin.name, weight, twin.betas, twin.eta, twin.final_noise)
     steps = range(len(twin.betas), 0, -1)
-    slopes = [dense._step(twin, case.matrices, case.v.ravel(), t)[0] for t in steps]
+    slopes = [twin.matrices(case.matrices, case.v.ravel(), t)[0] for t in steps]
     values, vectors = np.linalg.eigh(case.matrices.covariance)
     allowed = vectors / (10 * np.sqrt(1 + values))
     surges = [

@@ -10,7 +10,8 @@ from hypothesis import strategies as st
 import spectral_diff as sd
 from spectral_diff import dense
 from spectral_diff.analysis.tuning import search
-from spectral_diff.model.sketch import sketch
+from spectral_diff.analysis.tuning.sketch import binned, leading
+from spectral_diff.model.units import Scaled
 
 SHORT = sd.Schedule.linear().respace(100)
 
@@ -94,7 +95,7 @@ def test_a_tuned_weight_keeps_every_dense_step_above_minus_one(case, pair, per_s
     weight = sd.tune_weight(sampler, case.problem, per_step).weight
     twin = dense.Sampler(twin.name, weight, twin.betas, twin.eta, twin.final_noise)
     for t in range(1, len(twin.betas) + 1):
-        slope = dense._step(twin, case.matrices, case.v.ravel(), t)[0]
+        slope = twin.matrices(case.matrices, case.v.ravel(), t)[0]
         assert np.linalg.eigvalsh(slope)[0] > -1 - 1e-9
 
 
@@ -169,16 +170,18 @@ def test_a_schedule_far_from_the_usual_levels_is_not_made_worse():
 def test_the_start_wins_exactly_if_it_is_better(problem, other):
     start, found = sd.CGDM(schedule=SHORT), sd.CGDM(weight=other, schedule=SHORT)
     for pair in ((start, found), (found, start)):
-        chosen = search.best(pair[0], [problem] * 2, lambda _, pair=pair: pair[1], True, "cpu")
+        chosen = search.best(
+            pair[0], [problem] * 2, None, lambda _, pair=pair: pair[1], True, "cpu"
+        )
         assert chosen is min(pair, key=lambda x: w2(problem, x))
 
 
 def test_the_sketch_stands_for_the_spectrum(problem):
-    modes = sketch(problem, np.array([1, 70]))
-    assert modes.weight.sum() == 128**2
-    close(modes.weight @ modes.lam, problem.prior.spectrum.sum())
-    close(modes.weight @ modes.g, np.sum(np.abs(problem.transfer) ** 2))
-    assert len(modes.lam) < 1000
+    batch = binned(Scaled(problem), leading(Scaled(problem)))
+    assert batch.weight.sum() == 128**2
+    close(batch.lam @ batch.weight, problem.prior.spectrum.sum())
+    close(batch.g @ batch.weight, np.sum(np.abs(problem.transfer) ** 2))
+    assert len(batch.g) < 1000
 
 
 def test_tuning_an_own_rule_finds_the_exact_score(problem):

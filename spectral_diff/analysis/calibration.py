@@ -1,86 +1,98 @@
 """Whether a sampler's spread is honest about its error."""
 
 import math
-from dataclasses import replace
-from typing import Any
+from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
 
+from spectral_diff.engine.arrays import by_slab
 from spectral_diff.engine.jit import kernel
-from spectral_diff.engine.pool import CHUNK, chunks, each
-from spectral_diff.model.grid import Part
-from spectral_diff.model.modes import Modes, Response
-from spectral_diff.model.problem import Problem
+from spectral_diff.engine.pool import CHUNK, Sums
+from spectral_diff.model.support import support
+from spectral_diff.model.tiling import cut, weighted_sum
+from spectral_diff.model.trial import Errors, Law, Trial, Trials
 
 _Z95 = 1.959963984540054
-_FAR = 8.5  # deviations past which a normal has no mass, and bins in one deviation
-_BINS = 256
+_FAR = 8.5  # deviations past which a normal has no mass
+_BINS = 256  # in one deviation
 
 
 class Calibration:
-    """Gathers, block by block, the law's variance and the law of its mean minus the truth."""
+    """Gathers, part by part, the law's variance and the law of its error: its mean minus x."""
 
-    def __init__(self, problem: Problem, v: NDArray | None) -> None:
-        self.form = problem.prior.fourier
-        self.peak = problem.peak
-        self.shift = np.empty(self.form.mu.shape if v is None else v.shape, complex)
+    def __init__(self, trials: Trials) -> None:
+        self._truth = trials.truth
+        self._peak = trials.believed.problem.peak
+        self._shift = np.empty((self._truth.grid.channels, self._truth.grid.size), complex)
 
-    def add(
-        self, part: Part, modes: Modes, output: Response, v: NDArray | None, bias2: NDArray
-    ) -> dict[str, Any]:
-        """Record a block's shift, and return its share of the sums that `figures` takes."""
-        posterior = modes.posterior()
-        gap = output.minus(posterior)
-        truth = posterior.variance
-        self.shift[part] = modes.offset(gap) if v is None else gap.mean(modes.h, modes.mu, v)
-        error = truth + modes.scatter(gap) if v is None else truth
-        sums = {
-            "variances": self.form.per_pixel(part, np.array([output.variance, error])),
-            "squared_error": ((bias2 + truth) * modes.weight).sum(),
+    def add(self, trial: Trial, law: Law, posterior: Law, errors: Errors) -> Sums:
+        """Record a part's mean error, and return its share of the sums that `figures` takes."""
+        truth = trial.truth
+        self._shift[:, truth.frequencies] = errors.shift
+        error = posterior
+        if trial.v is None:
+            error = posterior.widened(law.minus(posterior), truth.evidence)
+
+        true_variance = truth.posterior().variance
+        inside = support(truth.lam)
+        least_surprise = (1 + np.log(true_variance)).sum(axis=0, where=inside)
+        kl = (law.surprise(error, errors.shift, inside) - least_surprise) / 2
+        basis = cut(self._truth.basis, truth.frequencies)
+        return Sums(
+            kl=weighted_sum(np.fmin(kl, np.inf), truth.weight),
+            squared_error=weighted_sum(errors.bias2 + true_variance, truth.weight),
+            law_variance=law.by_channel(basis, truth.weight),
+            error_variance=error.by_channel(basis, truth.weight),
+        )
+
+    @np.errstate(all="ignore")
+    def figures(self, sums: Sums) -> dict[str, float]:
+        grid = self._truth.grid
+        law_variance = sums["law_variance"] / grid.pixels
+        error_variance = sums["error_variance"] / grid.pixels
+        squared_error = sums["squared_error"] / math.prod(grid.shape)
+        finite = np.isfinite([squared_error, *law_variance, *error_variance]).all()
+        return {
+            "kl": float(sums["kl"]),
+            "psnr": self._psnr(squared_error + law_variance.mean()),
+            "psnr_mean": self._psnr(squared_error),
+            "coverage": self._coverage(law_variance, error_variance) if finite else 0.0,
         }
-        if not modes.lam.any():
-            return sums | {"kl": 0.0}
-        ratio = truth / output.variance
-        kl = np.fmin((ratio - 1 - np.log(ratio) + bias2 / output.variance) / 2, np.inf)
-        return sums | {"kl": modes.total(kl)[0]}
 
-    def figures(self, sums: dict[str, Any]) -> dict[str, float]:
-        with np.errstate(all="ignore"):
-            mse = np.float64(sums["squared_error"]) / math.prod(self.form.grid.shape)
-            psnr = 10 * np.log10(self.peak**2 / np.array([mse + sums["variances"][0].mean(), mse]))
-            finite = np.isfinite([mse, *sums["variances"].flat]).all()
-            coverage = self._coverage(*np.sqrt(sums["variances"])) if finite else 0.0
-        sample, mean = np.fmax(psnr, -np.inf).tolist()
-        return {"kl": float(sums["kl"]), "psnr": sample, "psnr_mean": mean, "coverage": coverage}
+    def _psnr(self, squared_error: float) -> float:
+        psnr = 20 * np.log10(self._peak / self._truth.length(squared_error))
+        return float(np.fmax(psnr, -np.inf))
 
-    def _coverage(self, std: NDArray, spread: NDArray) -> float:
-        """The mean over pixels of the chance that |law's mean − truth| ≤ 1.96 std."""
-        from scipy.special import ndtr
+    def _coverage(self, law_variance: NDArray, error_variance: NDArray) -> float:
+        """The mean over pixels of the chance that the error is within 1.96 of the law's std."""
+        grid = self._truth.grid
+        shifts = grid.channels_first(self._truth.synthesise(self._shift))
+        rows = shifts.reshape(grid.channels, -1)
+        reaches = _Z95 * self._truth.length(law_variance)
+        deviations = np.maximum(self._truth.length(error_variance), 1e-300)
+        return float(sum(map(_covered, rows, reaches, deviations)) / rows.size)
 
-        grid = self.form.grid
-        if self.shift.size == grid.channels:
-            shifts = replace(self.form, mu=self.shift).level()
-        else:
-            shifts = grid.channels_first(self.form.synthesise(self.shift))
-        rows: NDArray = shifts.reshape(grid.channels, -1)
 
-        # Two values with a bin's mean and variance stand for its pixels, to better than 1e-9.
-        def covered(row: NDArray, reach: float, scale: float) -> float:
-            parts = chunks(len(row), 16 * CHUNK)
-            sums = np.sum(each(lambda x: _binned(row[x], reach, scale), parts), axis=0)
-            bins = np.flatnonzero(sums[:, 0])
-            count, first, second = sums[bins].T
-            half = np.sqrt(np.maximum(second / count - (first / count) ** 2, 0))
-            beyond = (bins + first / count + [half, -half]) / _BINS - _FAR
-            chance = ndtr(-beyond) - ndtr(-beyond - 2 * reach / scale)
-            return (count * chance).sum(where=beyond < _FAR) / 2
+def _covered(shifts: NDArray, reach: float, deviation: float) -> float:
+    """The sum over pixels of P(|shift + deviation·z| ≤ reach), for a standard normal z.
 
-        return float(sum(map(covered, rows, _Z95 * std, np.maximum(spread, 1e-300))) / rows.size)
+    Two values with a bin's mean and variance stand for its pixels, to better than 1e-9.
+    """
+    from scipy.special import ndtr
+
+    sums = np.sum(by_slab(partial(_binned, reach, deviation), shifts, size=16 * CHUNK), axis=0)
+    bins = np.flatnonzero(sums[:, 0])
+    count, first, second = sums[bins].T
+    mean = first / count
+    spread = np.sqrt(np.maximum(second / count - mean**2, 0))
+    beyond = (bins + mean + [spread, -spread]) / _BINS - _FAR
+    chance = ndtr(-beyond) - ndtr(-beyond - 2 * reach / deviation)
+    return (count * chance).sum(where=beyond < _FAR) / 2
 
 
 @kernel
-def _binned(shifts: NDArray, reach: float, scale: float) -> NDArray:
+def _binned(reach: float, scale: float, shifts: NDArray) -> NDArray:
     """Bins of (|shift| − reach)/scale, each with its sums of 1, x and x², for x within the bin."""
     sums = np.zeros((int(2 * _FAR * _BINS) + 1, 3))
     for i in range(len(shifts)):

@@ -9,15 +9,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from spectral_diff.analysis.calibration import Calibration
-from spectral_diff.analysis.curves import squared_curves
 from spectral_diff.analysis.maps import Maps
 from spectral_diff.analysis.table import Table, marked_name
+from spectral_diff.backends.interface import Watch
 from spectral_diff.engine.memory import require_memory
-from spectral_diff.engine.pool import summed
+from spectral_diff.engine.pool import Sums
 from spectral_diff.model import checks
 from spectral_diff.model.checks import ArrayIn
-from spectral_diff.model.grid import Part
 from spectral_diff.model.problem import Problem
+from spectral_diff.model.support import on_and_off
+from spectral_diff.model.trial import Trial, Trials
 from spectral_diff.samplers.affine import Affine, require_affine
 from spectral_diff.samplers.sampler import Sampler
 
@@ -31,6 +32,8 @@ _BLOWS_UP = (
 @dataclass(frozen=True, eq=False)
 class Result:
     """One sampler's errors, in the image's units. An overflow is inf.
+
+    With `truth=`, the posterior and the support are the truth's.
 
     Attributes:
         name: The sampler's name.
@@ -91,6 +94,7 @@ def compare(
     samplers: Samplers,
     v: ArrayIn | None = None,
     *,
+    truth: Problem | None = None,
     curves: bool = False,
     maps: bool = False,
     calibration: bool = False,
@@ -99,24 +103,26 @@ def compare(
     """A table with a `Result` per sampler. Nothing is sampled, and a diverged chain keeps its row.
 
     Args:
-        problem: What is being solved.
+        problem: What the samplers are told.
         samplers: One or several affine samplers.
         v: The observation. With None, distances are root mean squares over all observations.
+        truth: The problem that really makes the observations, if it is another. Samplers are
+            judged against its posterior. Its prior, PSF and σ may all differ from `problem`'s.
         curves: Also fill `curve` and `curve_support`.
         maps: Also fill `maps`.
         calibration: Also fill `kl`, `psnr`, `psnr_mean` and `coverage`.
         device: Where the recursion runs: "cpu" or "cuda".
     """
     listed = affine_list(samplers)
-    context = describe(problem, v)
-    form = problem.prior.fourier
-    kept = 3 * calibration + maps * (2 + 4 * len(listed) / form.grid.channels)
-    require_memory(8 * form.lam.size * kept, f"A report with these options on {form.grid.shape}")
-    modes = None if v is None else problem.analyse(v)
-    rows = [_measure(problem, x, modes, curves, maps, calibration, device) for x in listed]
+    grid = checks.instance(problem, "problem", Problem).prior.fourier.grid
+    kept = 3 * calibration * grid.channels + maps * (2 + 4 * len(listed))
+    require_memory(8 * grid.size * kept, f"A report with these options on {grid.shape}")
+    trials = Trials(problem, truth, v)
+    rows = [_Measurement(x, trials, curves, maps, calibration, device).result() for x in listed]
 
+    context = describe(trials)
     columns = {"W₂": "w2", "bias": "bias", "spread": "spread", "W₂ per pixel": "w2_per_pixel"}
-    if form.grid.channels > 1:
+    if grid.channels > 1:
         columns = {"W₂ on support": "w2_support", "its bias": "bias_support"}
         columns |= {"its spread": "spread_support", "W₂ total": "w2"}
     if calibration:
@@ -136,78 +142,104 @@ def affine_list(samplers: Samplers) -> list[Affine]:
     return [require_affine(sampler) for sampler in listed]
 
 
-def describe(problem: Problem, v: ArrayIn | None) -> dict[str, Any]:
-    """What every row of a report on this problem shares."""
-    shape = checks.instance(problem, "problem", Problem).prior.shape
-    context = {"shape": "×".join(map(str, shape)), "sigma": problem.sigma}
-    return context | {"data_range": problem.data_range, "averaged": v is None}
+def describe(trials: Trials) -> dict[str, Any]:
+    """What every row of a report on these trials shares."""
+    problem = trials.believed.problem
+    context = {
+        "shape": "×".join(map(str, problem.prior.shape)),
+        "sigma": problem.sigma,
+        "data_range": problem.data_range,
+        "averaged": trials.v is None,
+    }
+    if trials.mismatched:
+        context["true_sigma"] = trials.truth.problem.sigma
+    return context
 
 
 def caption(context: dict[str, Any]) -> str:
+    text = "{shape}, σ = {sigma:.4g}, data range {data_range:g}; ".format(**context)
+    if "true_sigma" in context:
+        text += "against another truth, with σ = {true_sigma:.4g}; ".format(**context)
     scope = "root mean square over all observations" if context["averaged"] else "one observation"
-    return "{shape}, σ = {sigma:.4g}, data range {data_range:g}; ".format(**context) + scope + "."
+    return f"{text}{scope}."
 
 
-def _measure(
-    problem: Problem,
-    sampler: Affine,
-    v: NDArray | None,
-    curves: bool,
-    maps: bool,
-    calibration: bool,
-    device: str,
-) -> Result:
-    chain = sampler.chain(problem, device)
-    grid = problem.prior.fourier.grid
-    squares = np.empty((2, grid.channels, grid.size)) if maps else None
-    calibrator = Calibration(problem, v) if calibration else None
+class _Measurement:
+    """One sampler's pass over the spectrum."""
 
-    def work(part: Part) -> dict[str, Any]:
-        modes = chain.condensed(problem, part)
-        seen = None if v is None else v[part][: len(modes.lam)]
-        if curves:
-            jump, along = squared_curves(chain, modes, seen)
+    def __init__(
+        self,
+        sampler: Affine,
+        trials: Trials,
+        curves: bool,
+        maps: bool,
+        calibration: bool,
+        device: str,
+    ) -> None:
+        self._sampler = sampler
+        self._trials = trials
+        self._scaled = trials.believed
+        self._backend = sampler.backend(self._scaled.problem, device)
+        self._curves = curves
+        self._maps = np.empty((2, self._scaled.grid.size)) if maps else None
+        self._calibration = Calibration(trials) if calibration else None
+
+    def _add(self, trial: Trial, maps: NDArray | None) -> Sums:
+        sums = Sums()
+        if self._curves:
+            outcome, sums["curves"] = self._backend.curve(trial)
         else:
-            jump = chain.jump(modes, watched=chain.may_amplify(modes))
-            along = np.zeros(())
-        output = chain.output(modes, jump)
-        bias, spread = modes.distance(output, modes.posterior(), seen)
-        sums: dict[str, Any] = {"bias": modes.total(bias), "spread": modes.total(spread)}
-        sums["diverged"] = chain.diverged(modes, output, jump)
-        sums["blows_up"] = bool(chain.surge(modes, jump).max() > 1)
-        if squares is not None:
-            squares[0][part] = bias
-            squares[1][part] = spread
-        if calibrator:
-            sums |= calibrator.add(part, modes, output, seen, bias)
-        return sums | {"curves": along}
+            outcome = self._backend.solve(trial.believed, Watch.SAFETY)
+        sums["diverged"] = outcome.diverged
+        sums["blows_up"] = outcome.blows_up
 
-    total = summed(work, chain.parts(problem), sampler.name)
-    bias = total["bias"].tolist()
-    spread = total["spread"].tolist()
-    w2 = math.sqrt(sum(bias + spread))
-    w2_support = math.sqrt(bias[0] + spread[0])
-    extras: dict[str, Any] = calibrator.figures(total) if calibrator else {}
-    if curves:
-        extras["curve_support"] = np.sqrt(total["curves"][0])
-        extras["curve"] = np.hypot(*np.sqrt(total["curves"]))
-        # The output is judged against the posterior, also where the chain stops short of ᾱ = 1.
-        extras["curve"][0] = w2
-        extras["curve_support"][0] = w2_support
-    return Result(
-        name=sampler.name,
-        w2=w2,
-        w2_support=w2_support,
-        w2_off=math.sqrt(bias[1] + spread[1]),
-        w2_per_pixel=w2 / math.sqrt(math.prod(grid.shape)),
-        bias=math.sqrt(sum(bias)),
-        spread=math.sqrt(sum(spread)),
-        bias_support=math.sqrt(bias[0]),
-        spread_support=math.sqrt(spread[0]),
-        diverged=bool(total["diverged"]),
-        blows_up=bool(total["blows_up"]),
-        steps=len(sampler.schedule),
-        abar_T=float(sampler.schedule.abar[-1]),
-        maps=None if squares is None else Maps.of(grid, squares),
-        **extras,
-    )
+        law = trial.turned(outcome.law)
+        posterior = trial.target()
+        errors = trial.errors(law, posterior)
+        sums["bias2"] = on_and_off(errors.bias2 * trial.truth.weight, trial.truth.lam)
+        sums["spread2"] = on_and_off(errors.spread2 * trial.truth.weight, trial.truth.lam)
+        if maps is not None:
+            maps[0] = self._scaled.length(errors.bias2.sum(axis=0))
+            maps[1] = self._scaled.length(errors.spread2.sum(axis=0))
+        if self._calibration:
+            sums.update(self._calibration.add(trial, law, posterior, errors))
+        return sums
+
+    @np.errstate(over="ignore")
+    def result(self) -> Result:
+        sampler = self._sampler
+        grid = self._scaled.grid
+        total = self._backend.tiling(grid).sum(
+            self._add, self._trials, self._maps, label=sampler.name
+        )
+        bias_support, bias_off = self._scaled.length(total["bias2"]).tolist()
+        spread_support, spread_off = self._scaled.length(total["spread2"]).tolist()
+        w2 = math.hypot(bias_support, bias_off, spread_support, spread_off)
+        w2_support = math.hypot(bias_support, spread_support)
+
+        extras: dict[str, Any] = {}
+        if self._calibration:
+            extras |= self._calibration.figures(total)
+        if self._maps is not None:
+            extras["maps"] = Maps.of(grid, self._maps)
+        if self._curves:
+            curves = self._scaled.length(total["curves"][:, ::-1])
+            # The output is judged against the posterior, also where the chain stops short of ᾱ = 1.
+            curves[:, 0] = w2, w2_support
+            extras["curve"], extras["curve_support"] = curves
+        return Result(
+            name=sampler.name,
+            w2=w2,
+            w2_support=w2_support,
+            w2_off=math.hypot(bias_off, spread_off),
+            w2_per_pixel=w2 / math.sqrt(math.prod(grid.shape)),
+            bias=math.hypot(bias_support, bias_off),
+            spread=math.hypot(spread_support, spread_off),
+            bias_support=bias_support,
+            spread_support=spread_support,
+            diverged=bool(total["diverged"]),
+            blows_up=bool(total["blows_up"]),
+            steps=len(sampler.schedule),
+            abar_T=float(sampler.schedule.abar[-1]),
+            **extras,
+        )

@@ -1,11 +1,12 @@
 """Where among the frequencies an error lies."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
 
-from spectral_diff.engine.pool import chunks, each
+from spectral_diff.model import halves
 from spectral_diff.model.grid import Grid
 
 
@@ -33,20 +34,19 @@ class Maps:
         return np.hypot(self.bias, self.spread)
 
     @classmethod
-    def of(cls, grid: Grid, squares: NDArray) -> "Maps":
-        """From bias² and spread², (2, C, F), which are destroyed."""
-        radius = grid.radius()
-        density = min(max(grid.spatial), 512)
+    def of(cls, grid: Grid, errors: NDArray) -> "Maps":
+        """From the bias and the spread on the half spectrum, (2, F)."""
+        tiling = grid.tiling()
+        by_ring = partial(_ring_sums, min(max(grid.spatial), 512))
+        sums = tiling.sum(by_ring, grid.radius(), errors, tiling.weights)
+        sizes, *totals = sums[:, sums[0] > 0]
+        radius, bias2, spread2 = totals / sizes
+        bias, spread = (halves.unfold(grid, half) for half in errors)
+        return cls(bias, spread, radius, np.sqrt(bias2), np.sqrt(spread2))
 
-        def work(block: slice) -> NDArray:
-            ring = np.rint(radius[block] * density).astype(int)
-            weight = grid.weights(block)
-            summed = squares[..., block].sum(axis=1)
-            squares[:, 0, block] = np.sqrt(summed)
-            terms = (1, radius[block], *summed)
-            return np.array([np.bincount(ring, weight * x, density + 1) for x in terms])
 
-        sums = np.sum(each(work, chunks(grid.size)), axis=0)
-        centres, *rings = sums[1:, sums[0] > 0] / sums[0, sums[0] > 0]
-        bias, spread = (grid.unfold(half) for half in squares[:, 0])
-        return cls(bias, spread, centres, np.sqrt(rings[0]), np.sqrt(rings[1]))
+def _ring_sums(density: int, radius: NDArray, errors: NDArray, weight: NDArray) -> NDArray:
+    """Each ring's sums of 1, |f|, bias² and spread². Rings are 1/density wide."""
+    ring = np.rint(radius * density).astype(int)
+    terms = 1, radius, *errors**2
+    return np.array([np.bincount(ring, weight * x, density + 1) for x in terms])

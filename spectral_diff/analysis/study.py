@@ -1,16 +1,15 @@
 """Why each sampler is wrong, and the whole study in one call."""
 
 from dataclasses import dataclass
-
-import numpy as np
-from numpy.typing import NDArray
+from functools import partial
 
 from spectral_diff.analysis.compare import Report, Samplers, affine_list, caption, compare, describe
 from spectral_diff.analysis.table import Table
-from spectral_diff.engine.pool import summed
+from spectral_diff.backends.interface import Backend
+from spectral_diff.engine.pool import Sums
 from spectral_diff.model.checks import ArrayIn
-from spectral_diff.model.grid import Part
 from spectral_diff.model.problem import Problem
+from spectral_diff.model.trial import Trial, Trials
 from spectral_diff.samplers.affine import Affine, exact_start
 from spectral_diff.samplers.cliff import Stability, stability
 from spectral_diff.samplers.guided import CGDM, Guided
@@ -22,12 +21,14 @@ class Causes:
 
     Attributes:
         name: The sampler's name.
-        w2: Between the sampler and the posterior. It is at most the sum of the next three.
+        w2: Between the sampler and the posterior. It is at most the sum of the other distances.
         start: Between the sampler, and itself started from the exact p_T(· | v).
         guidance: Between the sampler and CGDM, both started exactly, on the same steps.
         step_size: Between that CGDM and the posterior.
         diverged: Whether the sampler diverges.
         abar_T: ᾱ_T.
+        model: With `truth=`, between the posteriors of the problem and of the truth. `w2` is then
+            to the truth's posterior, and the three in between are as the problem has them.
     """
 
     name: str
@@ -37,47 +38,69 @@ class Causes:
     step_size: float
     diverged: bool
     abar_T: float
+    model: float | None = None
 
 
 def causes(
-    problem: Problem, samplers: Samplers, v: ArrayIn | None = None, *, support: bool = False
+    problem: Problem,
+    samplers: Samplers,
+    v: ArrayIn | None = None,
+    *,
+    truth: Problem | None = None,
+    support: bool = False,
 ) -> Table[Causes]:
     """What the start, the guidance and the step size each cost, with CGDM as the yardstick.
 
     With `support`, distances are on the prior's support. The rest is as in `compare`.
     """
     listed = affine_list(samplers)
-    context = describe(problem, v)
-    modes = None if v is None else problem.analyse(v)
+    trials = Trials(problem, truth, v)
+    rows = tuple(_causes(sampler, trials, support) for sampler in listed)
+
     columns = {"sampler": "name", "W₂ on support" if support else "W₂": "w2", "start": "start"}
-    columns |= {"guidance": "guidance", "step size": "step_size", "ᾱ_T": "abar_T"}
+    columns |= {"guidance": "guidance", "step size": "step_size"}
+    if trials.mismatched:
+        columns["model"] = "model"
+    columns["ᾱ_T"] = "abar_T"
+    context = describe(trials)
     notes = caption(context), "These are ablations: they do not add up to W₂."
-    rows = tuple(_causes(problem, sampler, modes, support) for sampler in listed)
     return Table(rows, context | {"support": support}, columns, notes)
 
 
-def _causes(problem: Problem, sampler: Affine, v: NDArray | None, support: bool) -> Causes:
-    own = sampler.chain(problem)
-    started = sampler.replace(start=exact_start).chain(problem)
+def _causes(sampler: Affine, trials: Trials, support: bool) -> Causes:
+    scaled = trials.believed
     solver = sampler.solver if isinstance(sampler, Guided) else None
-    yardstick = CGDM(schedule=sampler.schedule, solver=solver, start=exact_start).chain(problem)
-
-    def work(part: Part) -> dict:
-        modes = own.condensed(problem, part)
-        seen = None if v is None else v[part][: len(modes.lam)]
-        jump = own.judged_jump(modes)
-        truth = modes.posterior()
-        best = yardstick.output(modes)
-        law, exact = (x.output(modes, jump) for x in (own, started))
-        pairs = (law, truth), (law, exact), (exact, best), (best, truth)
-        squares = np.array([modes.total(np.add(*modes.distance(*x, seen))) for x in pairs])
-        return {"squares": squares, "diverged": own.diverged(modes, law, jump)}
-
-    total = summed(work, own.parts(problem), sampler.name)
-    parts = np.sqrt(total["squares"])
-    w2, start, guidance, step_size = (parts[:, 0] if support else np.hypot(*parts.T)).tolist()
+    cgdm = CGDM(schedule=sampler.schedule, solver=solver, start=exact_start)
+    backend = sampler.backend(scaled.problem)
+    ablate = partial(_ablate, backend, cgdm.backend(scaled.problem), support)
+    total = backend.tiling(scaled.grid).sum(ablate, trials, label=sampler.name)
+    diverged = bool(total.pop("diverged"))
+    distances = {name: float(scaled.length(square)) for name, square in total.items()}
     abar = float(sampler.schedule.abar[-1])
-    return Causes(sampler.name, w2, start, guidance, step_size, bool(total["diverged"]), abar)
+    return Causes(name=sampler.name, diverged=diverged, abar_T=abar, **distances)
+
+
+def _ablate(backend: Backend, yardstick: Backend, support: bool, trial: Trial) -> Sums:
+    """Some blocks' share of each squared distance."""
+    own = backend.solve(trial.believed)
+    best = yardstick.solve(trial.believed)
+    law = trial.turned(own.law)
+    started_exactly = trial.turned(own.transition.after(best.start))
+    guided_exactly = trial.turned(best.law)
+    believed_posterior = trial.turned(trial.believed.posterior())
+    true_posterior = trial.target()
+
+    between = partial(trial.squared_distance, on_support=support)
+    sums = Sums(
+        diverged=own.diverged,
+        w2=between(law, true_posterior),
+        start=between(law, started_exactly),
+        guidance=between(started_exactly, guided_exactly),
+        step_size=between(guided_exactly, believed_posterior),
+    )
+    if trial.truth is not trial.believed:
+        sums["model"] = between(believed_posterior, true_posterior)
+    return sums
 
 
 @dataclass(frozen=True, repr=False)
@@ -101,16 +124,19 @@ class Study:
         return "".join(table._repr_html_() for table in vars(self).values() if table)
 
 
-def study(problem: Problem, samplers: Samplers, v: ArrayIn | None = None) -> Study:
-    """Everything that can be said exactly about these samplers on this problem."""
+def study(
+    problem: Problem, samplers: Samplers, v: ArrayIn | None = None, *, truth: Problem | None = None
+) -> Study:
+    """Everything that can be said exactly about these samplers. The arguments are `compare`'s."""
     listed = affine_list(samplers)
-    report = compare(problem, listed, v, curves=True, maps=True, calibration=True)
+    report = compare(problem, listed, v, truth=truth, curves=True, maps=True, calibration=True)
+    in_colour = problem.prior.fourier.grid.channels > 1
     limits = tuple(stability(x, problem) for x in listed if isinstance(x, Guided))
     columns = {"sampler": "name", "weight": "weight", "safe": "safe_weight", "set at t": "step"}
     columns |= {"and f": "frequency", "cliff": "cliff_weight", "weight/cliff": "cliff_share"}
     note = "No step amplifies an error up to the safe weight; the chain diverges at the cliff."
     return Study(
         report,
-        causes(problem, listed, v, support=problem.prior.fourier.grid.channels > 1),
+        causes(problem, listed, v, truth=truth, support=in_colour),
         Table(limits, report.context, columns, (note,)),
     )

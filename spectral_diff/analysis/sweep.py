@@ -1,15 +1,15 @@
 """Many problems, on any executor."""
 
 import warnings
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from concurrent.futures import Executor, Future, as_completed
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 from spectral_diff.analysis.compare import Report, Samplers, affine_list, compare
+from spectral_diff.analysis.truths import Problems, paired
 from spectral_diff.engine.progress import progress
-from spectral_diff.model.problem import Problem
 
 
 @dataclass(frozen=True)
@@ -29,10 +29,11 @@ class Failure:
 
 
 def sweep(
-    problems: Iterable[Problem] | Mapping[Any, Problem],
+    problems: Problems,
     samplers: Samplers,
     executor: Executor | None = None,
     *,
+    truth: Problems | None = None,
     curves: bool = False,
     maps: bool = False,
     calibration: bool = False,
@@ -44,10 +45,11 @@ def sweep(
             gives a dictionary. A case that raises gives a warning, and a `Failure` in its place.
         samplers: The samplers for every problem.
         executor: A process pool, Dask's `client.get_executor()`, or None to run here.
+        truth: As in `compare`: one for all the problems, or one for each, in the same order or
+            under the same keys. One problem with several truths gives a report for each truth.
         curves: As in `compare`, and so are `maps` and `calibration`.
     """
-    problems = [problems] if isinstance(problems, Problem) else problems
-    cases = dict(problems if isinstance(problems, Mapping) else enumerate(problems))
+    cases = paired(problems, truth)
     listed = affine_list(samplers)
     job = partial(compare, samplers=listed, curves=curves, maps=maps, calibration=calibration)
     results: dict[Any, Report | Failure] = {}
@@ -62,11 +64,11 @@ def sweep(
 
     with progress("Sweep", len(cases)) as report:
         try:
-            for case, problem in cases.items():
+            for case, (problem, its_truth) in cases.items():
                 if executor is None:
-                    attempt(case, partial(job, problem), results)
+                    attempt(case, partial(job, problem, truth=its_truth), results)
                 else:
-                    attempt(case, partial(executor.submit, job, problem), futures)
+                    attempt(case, partial(executor.submit, job, problem, truth=its_truth), futures)
             names = {future: case for case, future in futures.items()}
             for future in as_completed(names):
                 attempt(names[future], future.result, results)
@@ -76,4 +78,5 @@ def sweep(
     ordered = {case: results[case] for case in cases}
     if failures := [str(x) for x in ordered.values() if isinstance(x, Failure)]:
         warnings.warn("\n".join(failures), stacklevel=2)
-    return ordered if isinstance(problems, Mapping) else list(ordered.values())
+    keyed = isinstance(problems, Mapping) or isinstance(truth, Mapping)
+    return ordered if keyed else list(ordered.values())

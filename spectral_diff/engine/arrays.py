@@ -1,14 +1,15 @@
 """Arithmetic on large arrays: in one pass, and shared out on the pool."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from spectral_diff.engine.jit import kernel
-from spectral_diff.engine.pool import CHUNK, chunks, each
+from spectral_diff.engine.pool import CHUNK, Result, chunks, each
 
 
 def power(z: NDArray) -> NDArray:
@@ -37,20 +38,25 @@ def slabs(shape: tuple[int, ...], size: int = 4 * CHUNK) -> list[slice]:
     return chunks(shape[0], size // math.prod(shape[1:]))
 
 
+def by_slab(
+    function: Callable[..., Result], *arrays: NDArray, size: int = 4 * CHUNK
+) -> list[Result]:
+    """Call `function` on matching `slabs` of the arrays, on the pool."""
+    return each(lambda slab: function(*(x[slab] for x in arrays)), slabs(arrays[0].shape, size))
+
+
 def scaled(values: NDArray, factor: float = 1, shift: float = 0, dtype: Any = None) -> NDArray:
     """factor·values + shift as a new contiguous array."""
     out = np.empty(values.shape, dtype or values.dtype)
-    axis = next((i for i, n in enumerate(out.shape) if n > 8), 0)
-    source = values.swapaxes(0, axis)
-    target = out.swapaxes(0, axis)
-
-    def work(slab: slice) -> None:
-        np.multiply(source[slab], factor, out=target[slab], dtype=out.dtype, casting="same_kind")
-        if shift:
-            target[slab] += shift
-
-    each(work, slabs(target.shape))
+    long_axis = next((i for i, n in enumerate(out.shape) if n > 8), 0)
+    by_slab(partial(_scale, factor, shift), *(x.swapaxes(0, long_axis) for x in (values, out)))
     return out
+
+
+def _scale(factor: float, shift: float, values: NDArray, out: NDArray) -> None:
+    np.multiply(values, factor, out=out, dtype=out.dtype, casting="same_kind")
+    if shift:
+        out += shift
 
 
 def mix(
@@ -61,49 +67,46 @@ def mix(
     after: NDArray | float = 0.0,
 ) -> None:
     """out[i] = Σ matrix[i, j] (planes[j] − before[j]) + after[i], for arrays of one shape."""
-    low = np.broadcast_to(before, (len(planes), *out[0].shape))
-    high = np.broadcast_to(after, (len(out), *out[0].shape))
+    shape = out[0].shape
+    taken_off = np.broadcast_to(before, (len(planes), *shape))
+    added = np.broadcast_to(after, (len(out), *shape))
 
-    def work(slab: slice) -> None:
-        pairs = zip(planes, low, strict=True)
-        centred = [np.subtract(x[slab], y[slab], dtype=float) for x, y in pairs]
-        for row, target, offset in zip(matrix, out, high, strict=True):
-            target[slab] = sum((row[j] * centred[j] for j in np.flatnonzero(row)), offset[slab])
+    def mix_slab(slab: slice) -> None:
+        pairs = zip(planes, taken_off, strict=True)
+        centred = [np.subtract(plane[slab], level[slab], dtype=float) for plane, level in pairs]
+        for row, target, level in zip(matrix, out, added, strict=True):
+            target[slab] = sum((row[j] * centred[j] for j in np.flatnonzero(row)), level[slab])
 
-    each(work, slabs(out[0].shape, CHUNK))
+    each(mix_slab, slabs(shape, CHUNK))
 
 
 def taken(values: NDArray, index: NDArray) -> NDArray:
     """values[index], for flat arrays."""
     out = np.empty(len(index), values.dtype)
-    each(
-        lambda part: values.take(index[part], out=out[part], mode="clip"),
-        chunks(len(index), 4 * CHUNK),
-    )
+    by_slab(lambda places, target: values.take(places, out=target, mode="clip"), index, out)
     return out
 
 
 def add_at(out: NDArray, index: NDArray, values: NDArray, keep: float = 1.0) -> None:
     """out[index] = keep·out[index] + values, for flat arrays and indices that do not repeat."""
-    each(lambda part: _add_at(out, index[part], values[part], keep), chunks(len(index), 4 * CHUNK))
+    by_slab(partial(_add_at, out, keep), index, values)
 
 
 @kernel
-def _add_at(out: NDArray, index: NDArray, values: NDArray, keep: float) -> None:
+def _add_at(out: NDArray, keep: float, index: NDArray, values: NDArray) -> None:
     for i in range(len(index)):
         out[index[i]] = keep * out[index[i]] + values[i]
 
 
 def magnitude(values: NDArray) -> float:
     """The largest absolute value, or of a complex array's parts; NaN if there is one."""
-
-    def largest(part: NDArray) -> float:
-        if part.dtype.kind == "c":
-            part = np.ravel(part, "K").view(part.real.dtype)
-        return max(float(part.max()), -float(part.min()))
-
     if values.size <= 4 * CHUNK:
-        return largest(values)
+        return _magnitude(values)
     outermost = np.argmax(np.abs(values.strides) * np.greater(values.shape, 1))
-    values = values.swapaxes(0, int(outermost))
-    return float(np.max(each(lambda slab: largest(values[slab]), slabs(values.shape))))
+    return float(np.max(by_slab(_magnitude, values.swapaxes(0, int(outermost)))))
+
+
+def _magnitude(values: NDArray) -> float:
+    if values.dtype.kind == "c":
+        values = np.ravel(values, "K").view(values.real.dtype)
+    return max(float(values.max()), -float(values.min()))

@@ -23,9 +23,9 @@ _ROWS = 32  # in a tile of long rows, so that the transposed copy moves several 
 
 
 class Update(NamedTuple):
-    """`change(spectra, block)` edits spectra[..., block] in place, while that is in cache.
+    """`change(spectra, part)` edits spectra[..., part] in place, while that is in cache.
 
-    It gets some of the stack's spectra as (images, channels, F), and a block of whole planes.
+    It gets some of the stack's spectra as (images, channels, F), and a slice of whole planes.
     """
 
     channels: int
@@ -91,14 +91,14 @@ def multiplier(weights: NDArray, shape: tuple[int, ...]) -> NDArray:
         return rows
     out = np.empty((len(rows), *shape[:-1]), complex)
 
-    def work(planes: slice) -> None:
+    def transform_planes(planes: slice) -> None:
         plan = fftw.plan(out[planes].shape, out.dtype, False)
         plan.source[...] = 0
         plan.source[:, *np.ix_(*places[:-1])] = rows[planes]
         plan.execute()
         out[planes] = plan.target
 
-    each(work, slabs(out.shape, _TILE // 2))
+    each(transform_planes, slabs(out.shape, _TILE // 2))
     return out.reshape(-1)
 
 
@@ -140,7 +140,7 @@ def _forward_rows(
     spectra = np.reshape(out, layout) if reused else np.empty(layout, waves)  # type: ignore[arg-type]
     by_row = np.reshape(math.prod(np.ix_(*windows[:-1])), (-1, 1)) if windows else None
 
-    def work(tile: tuple[slice, slice]) -> None:
+    def transform_tile(tile: tuple[slice, slice]) -> None:
         items, part = tile
         plan = fftw.plan(pixels[tile].shape, spectra.real.dtype, False)
         if levels is None:
@@ -153,7 +153,7 @@ def _forward_rows(
         plan.execute()
         _scatter(plan.target, spectra, items.start, part.start, (rows * length) ** -0.5)
 
-    each(work, _tiles(*pixels.shape))
+    each(transform_tile, _tiles(*pixels.shape))
     return spectra.reshape(count, -1)
 
 
@@ -161,13 +161,13 @@ def _inverse_rows(spectra: NDArray, shape: tuple[int, ...]) -> NDArray:
     pixels = np.empty((len(spectra), math.prod(shape[:-1]), shape[-1]), spectra.real.dtype)
     columns = spectra.reshape(len(pixels), -1, pixels.shape[1])
 
-    def work(tile: tuple[slice, slice]) -> None:
+    def transform_tile(tile: tuple[slice, slice]) -> None:
         plan = fftw.plan(pixels[tile].shape, pixels.dtype, True)
         _gather(plan.source, columns, tile[0].start, tile[1].start, math.prod(shape) ** -0.5)
         plan.execute()
         pixels[tile] = plan.target
 
-    each(work, _tiles(*pixels.shape))
+    each(transform_tile, _tiles(*pixels.shape))
     return pixels.reshape(-1, *shape)
 
 
@@ -195,19 +195,22 @@ def _sweep(
     size = math.prod(shape[:-1])
     old, new = (x.reshape(-1, channels, count, *shape[:-1]) for x in (source, target))
 
-    def work(task: tuple[slice, slice]) -> None:
+    def sweep_tile(task: tuple[slice, slice]) -> None:
         images, planes = task
         tile = new[images, :, planes]
         if source is not target:
             tile[...] = old[images, :, planes]
-        for c in range(channels) if forward and len(shape) > 1 else ():
-            _planes(tile[:, c], inverse=False)
+        if forward and len(shape) > 1:
+            for c in range(channels):
+                _planes(tile[:, c], inverse=False)
         if update:
-            block = slice(planes.start * size, planes.stop * size)
-            update.change(new[images].reshape(-1, channels, count * size), block)
-        for c in range(channels) if inverse and len(shape) > 1 else ():
-            _planes(tile[:, c], inverse=True)
+            part = slice(planes.start * size, planes.stop * size)
+            update.change(new[images].reshape(-1, channels, count * size), part)
+        if inverse and len(shape) > 1:
+            for c in range(channels):
+                _planes(tile[:, c], inverse=True)
 
     depth = 2 * _TILE // size
-    each(work, list(itertools.product(chunks(len(new), depth // count), chunks(count, depth))))
+    tasks = itertools.product(chunks(len(new), depth // count), chunks(count, depth))
+    each(sweep_tile, list(tasks))
     return target

@@ -1,21 +1,14 @@
 """Compiling kernels with numba, and keeping them on disk."""
 
 import contextlib
-import os
 from collections.abc import Callable
 from types import FunctionType
 from typing import Any
 
 import numba
 import numpy as np
-from numba.core.compiler_lock import global_compiler_lock
 
-if hasattr(os, "register_at_fork"):  # a child must not inherit the lock from a compiling thread
-    os.register_at_fork(
-        before=global_compiler_lock.acquire,
-        after_in_parent=global_compiler_lock.release,
-        after_in_child=global_compiler_lock.release,
-    )
+from spectral_diff.engine.numba_private import cache_on_disk
 
 
 def clone(function: Any, tag: str, names: dict[str, Any]) -> FunctionType:
@@ -30,7 +23,7 @@ def serial(function: FunctionType, *, on_disk: bool, **options: Any) -> Any:
     compiled = numba.njit(nogil=True, error_model="numpy", **options)(function)
     if on_disk:
         with contextlib.suppress(RuntimeError):  # no folder is writable: compile in each process
-            compiled.enable_caching()
+            cache_on_disk(compiled)
     return compiled
 
 

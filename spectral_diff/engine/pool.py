@@ -92,7 +92,7 @@ def each(
     nested = getattr(_local, "busy", False)
     helpers = 0 if nested or not items else get_threads() - 1
 
-    def work(report: Callable[[int], None] = lambda done: None) -> None:
+    def take_items(report: Callable[[int], None] = lambda done: None) -> None:
         try:
             _local.busy = nested or helpers > 0
             with blas_limit(), np.errstate(all="ignore"):
@@ -107,10 +107,11 @@ def each(
 
     futures: list[Future] = []
     with contextlib.suppress(RuntimeError):  # the pool closes when the main thread ends
-        futures.extend(_executor(helpers).submit(work) for _ in range(min(helpers, len(items) - 1)))
+        for _ in range(min(helpers, len(items) - 1)):
+            futures.append(_executor(helpers).submit(take_items))
     try:
         with progress(label, len(items)) as report:
-            work(report)
+            take_items(report)
     finally:
         stop.set()
         started = [future for future in futures if not future.cancel()]
@@ -131,22 +132,30 @@ def interruptibly(function: Callable[[], Result]) -> Result:
     return future.result()
 
 
+class Sums(dict[str, Any]):
+    """Named values that add up name by name."""
+
+    def __add__(self, other: "Sums") -> "Sums":
+        return Sums({name: value + other[name] for name, value in self.items()})
+
+
 def summed(
-    function: Callable[[Item], dict[str, Any]], items: Sequence[Item], label: str | None = None
-) -> dict[str, Any]:
-    """As `each`, adding up the results key by key, in order, and keeping few of them waiting."""
-    total: dict[str, Any] = {}
-    waiting: dict[int, dict[str, Any]] = {}
+    function: Callable[[Item], Result], items: Sequence[Item], label: str | None = None
+) -> Result:
+    """As `each`, adding up the results in their order, and keeping few of them waiting."""
+    total: Any = None
+    waiting: dict[int, Result] = {}
     lock = threading.Lock()
     due = 0
 
-    def work(i: int) -> None:
-        nonlocal due
-        waiting[i] = function(items[i])
+    def add(position: int) -> None:
+        nonlocal total, due
+        waiting[position] = function(items[position])
         with lock:
             while due in waiting:
-                total.update({k: total.get(k, 0) + x for k, x in waiting.pop(due).items()})
+                result = waiting.pop(due)
+                total = total + result if due else result
                 due += 1
 
-    each(work, range(len(items)), label)
+    each(add, range(len(items)), label)
     return total

@@ -1,8 +1,10 @@
-"""A stationary Gaussian as independent scalar modes: the form that all layers compute on."""
+"""A stationary Gaussian as independent scalar modes, which is how all layers compute on it."""
 
+import itertools
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
@@ -13,21 +15,21 @@ from spectral_diff.engine.memory import require_memory
 from spectral_diff.engine.noise import Seed, Streams, normal
 from spectral_diff.engine.pool import CHUNK, chunks, each
 from spectral_diff.model import checks
-from spectral_diff.model.grid import Grid, Part
+from spectral_diff.model.grid import Grid
+from spectral_diff.model.law import LinearLaw
+from spectral_diff.model.means import Means
+from spectral_diff.model.support import is_null
+from spectral_diff.model.tiling import Source, Tiling, weighted_sum
 
 
 @dataclass(frozen=True, eq=False)
 class Fourier:
-    """Variances `lam` (C, F) and means `mu` (C, K) of the modes, in the eigenbasis `basis`.
-
-    K is F, or 1 for a mean that is constant in space. A block of `mu` is thus a prefix, perhaps
-    empty, of the same block of `lam`, and the missing entries are zero.
-    """
+    """The variances `lam` (C, F) and means `mu` of the modes, along the eigenvectors `basis`."""
 
     grid: Grid
     basis: bases.Basis
     lam: NDArray
-    mu: NDArray
+    mu: Means
 
     @classmethod
     def build(cls, grid: Grid, lam: NDArray, basis: bases.Basis, mean: checks.ArrayIn) -> "Fourier":
@@ -42,26 +44,25 @@ class Fourier:
         else:
             mean = grid.check(mean, "mean, if not one number per channel,")
             mu = grid.forward(mean, basis, lam.dtype)
-        return cls(grid, basis, lam, mu)
+        return cls(grid, basis, lam, Means(mu))
 
     @property
     def dtype(self) -> np.dtype:
-        return self.mu.real.dtype
+        return self.lam.dtype
 
     def astype(self, dtype: DTypeLike) -> "Fourier":
         """From float64 to the type of the user's image."""
         if dtype == self.dtype:
             return self
-        if (top := magnitude(self.lam)) and not 1e-36 < top < 1e38:
+        top = magnitude(self.lam)
+        if top >= 1e38 or (top > 0 and top <= 1e-36):
             raise ValueError(
                 f"The image's spectrum peaks at {top:.3g}, which float32 cannot hold. "
                 "Pass the image as float64, or in other units."
             )
-        waves = np.result_type(dtype, 1j)
-        lam = scaled(self.lam, dtype=dtype)
-        mu = scaled(self.mu, dtype=waves)
-        basis = None if self.basis is None else scaled(self.basis, dtype=waves)
-        return Fourier(self.grid, basis, lam, mu)
+        narrowed = partial(scaled, dtype=np.result_type(dtype, 1j))
+        basis = None if self.basis is None else narrowed(self.basis)
+        return Fourier(self.grid, basis, scaled(self.lam, dtype=dtype), self.mu.apply(narrowed))
 
     def analyse(self, images: NDArray) -> NDArray:
         """The modes (..., C, F) of images."""
@@ -71,59 +72,49 @@ class Fourier:
         """The images with these modes, which are destroyed."""
         return self.grid.inverse(modes, self.basis)
 
-    def times(self, modes: NDArray, gain: Callable[[Part], NDArray]) -> NDArray:
-        """New modes (C, F), with each block multiplied by `gain(part)`."""
-        out = np.empty_like(modes)
-        each(lambda part: np.multiply(modes[part], gain(part), out=out[part]), self.grid.parts())
-        return out
+    def image_of(self, function: Callable[..., NDArray], *sources: Source) -> NDArray:
+        """The image whose modes a function gives, part by part."""
+        modes = np.empty(self.lam.shape, complex)
+        return self.synthesise(self.grid.tiling().fill(modes, function, *sources))
+
+    def given(
+        self,
+        v: NDArray,
+        law: Callable[[slice], LinearLaw],
+        tiling: Tiling | None = None,
+        label: str | None = None,
+    ) -> "Fourier":
+        """What a source of linear laws in this basis gives for the modes v, which it overwrites."""
+        variance = np.empty(v.shape, v.real.dtype)
+        (tiling or self.grid.tiling()).map(_answer, law, v, variance, label=label)
+        return replace(self, lam=variance, mu=Means(v))
 
     def level(self) -> NDArray:
         """Each channel's mean over the pixels."""
-        zero = bases.rotated(self.basis, self.mu[:, :1], back=True)
+        zero = bases.rotated(self.basis, self.mu.at_zero(), back=True)
         return zero.real[:, 0] / math.sqrt(self.grid.pixels)
 
     def mean(self) -> NDArray:
-        if self.mu.shape[1] == 1:
+        if self.mu.constant:
             return self.grid.constant(self.level())
-        return self.grid.inverse(self.mu, self.basis, overwrite=False)
+        return self.grid.inverse(self.mu.stored, self.basis, overwrite=False)
 
     def variance(self) -> NDArray:
         """The variance of a pixel, per channel."""
-        if self.basis is None:
-            return np.array([self.grid.total(lam) for lam in self.lam]) / self.grid.pixels
-
-        def work(part: Part) -> NDArray:
-            lam = self.lam[part]
-            return self.per_pixel(part, lam) if lam.max() else np.zeros(self.grid.channels)
-
-        return np.sum(each(work, self.grid.parts()), axis=0)
-
-    def per_pixel(self, part: Part, variances: NDArray) -> NDArray:
-        """What a block of modes with these variances (..., n) adds to a pixel's: (..., C)."""
-        weighted = variances * self.grid.weights(part[1])
-        return bases.shares(self.basis, self.grid.channels, *part, weighted) / self.grid.pixels
+        tiling = self.grid.tiling()
+        return tiling.sum(_by_channel, self.basis, self.lam, tiling.weights) / self.grid.pixels
 
     def energy(self) -> float:
         """E‖x‖²."""
-
-        def work(part: Part) -> float:
-            mu = self.mu[part].astype(complex, copy=False)
-            return np.einsum("i,i", self.grid.weights(part[1])[: len(mu)], power(mu))
-
-        return sum(each(work, self.grid.parts())) + sum(map(self.grid.total, self.lam))
+        tiling = self.grid.tiling()
+        return tiling.sum(_energy, self.lam, self.mu.at, tiling.weights)
 
     def matrices(self) -> NDArray:
         """The covariance of the channels at each frequency, (C, C, F)."""
         channels = self.grid.channels
         require_memory(6 * channels * self.lam.nbytes, f"The spectrum of shape {self.grid.shape}")
         out = np.empty((channels, *self.lam.shape), np.result_type(self.lam, 1j))
-
-        def work(block: slice) -> None:
-            root = bases.factor(self.basis, self.lam, block)
-            bases.product(root, bases.adjoint(root), out[..., block])
-
-        each(work, chunks(self.grid.size, CHUNK // channels))
-        return out
+        return self.grid.tiling().fill(out, _matrices, self.basis, self.lam)
 
     def sample(self, count: int, rng: Seed) -> NDArray:
         """`count` images, on a new first axis."""
@@ -131,24 +122,43 @@ class Fourier:
 
     def draw(self, count: int, rng: Seed) -> NDArray:
         """The modes of `count` images. Where they hold both f and −f, they are not Hermitian."""
-        grid = self.grid
-        streams = Streams(rng)
-        size = 2 * count * self.lam.size * self.mu.itemsize
-        require_memory(size, f"Drawing {count} sample(s) of shape {grid.shape}")
-        modes = np.zeros((count, *self.lam.shape), self.mu.dtype)
-
-        def work(task: tuple[slice, Part]) -> None:
-            items, (channel, block) = task
-            lam = self.lam[channel, block]
-            mu = self.mu[channel, block]
-            out = modes[items, channel, block]
-            if lam.any():
-                # Independent noise at f and −f loses half its variance to the inverse transform,
-                # and the weights make up for that.
-                z = normal(streams(items.start, channel, block.start), out.shape, complex)
-                np.multiply(z, np.sqrt(lam / grid.weights(block)), out=out, casting="same_kind")
-            out[:, : len(mu)] += mu
-
-        groups = chunks(count, CHUNK // grid.size)
-        each(work, [(items, part) for items in groups for part in grid.parts()], "Sampling")
+        size = 4 * count * self.lam.size * self.dtype.itemsize
+        require_memory(size, f"Drawing {count} sample(s) of shape {self.grid.shape}")
+        modes = np.empty((count, *self.lam.shape), np.result_type(self.lam, 1j))
+        tiling = self.grid.tiling(CHUNK)
+        groups = chunks(count, CHUNK // self.grid.size)
+        tasks = list(itertools.product(groups, tiling.parts()))
+        each(partial(self._draw, tiling, Streams(rng), modes), tasks, "Sampling")
         return modes
+
+    def _draw(
+        self, tiling: Tiling, streams: Streams, modes: NDArray, task: tuple[slice, slice]
+    ) -> None:
+        images, part = task
+        scale = tiling.noise_scale(part)
+        for c, (lam, mu) in enumerate(zip(self.lam[:, part], self.mu.at(part), strict=True)):
+            out = modes[images, c, part]
+            if is_null(lam):
+                out[...] = mu
+                continue
+            noise = normal(streams(images.start, c, part.start), out.shape, complex)
+            noise *= np.sqrt(lam) * scale
+            np.add(noise, mu, out=out, casting="same_kind")
+
+
+def _answer(law: LinearLaw, v: NDArray, variance: NDArray) -> None:
+    law.mean(v, out=v)
+    variance[...] = law.variance
+
+
+def _by_channel(basis: bases.Basis, lam: NDArray, weight: NDArray) -> NDArray:
+    return bases.by_channel(basis, lam * weight)
+
+
+def _energy(lam: NDArray, mu: NDArray, weight: NDArray) -> float:
+    return weighted_sum(lam + power(mu), weight)
+
+
+def _matrices(basis: bases.Basis, lam: NDArray) -> NDArray:
+    root = bases.factor(basis, lam)
+    return bases.product(root, bases.adjoint(root))

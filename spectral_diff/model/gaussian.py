@@ -1,16 +1,17 @@
 """The one type of priors, posteriors and laws."""
 
+import operator
 from collections.abc import Iterable, Sequence
+from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
 
 from spectral_diff.engine.noise import Seed
-from spectral_diff.model import checks, priors, textures
+from spectral_diff.model import checks, halves, priors, textures
 from spectral_diff.model.checks import ArrayIn
 from spectral_diff.model.fourier import Fourier
 from spectral_diff.model.frozen import Frozen, read_only
-from spectral_diff.model.grid import Part
 
 
 class Gaussian(Frozen):
@@ -138,29 +139,24 @@ class Gaussian(Frozen):
     @property
     def spectrum(self) -> NDArray:
         """The spectrum, as the constructor takes it; read-only, and built at each use."""
-        form = self.fourier
+        grid = self.fourier.grid
         if self.channel_axis is None:
-            return read_only(form.grid.unfold(form.lam[0]))
-        return read_only(np.moveaxis(form.grid.unfold(form.matrices()), (0, 1), (-2, -1)))
+            return read_only(halves.unfold(grid, self.fourier.lam[0]))
+        matrices = halves.unfold(grid, self.fourier.matrices())
+        return read_only(np.moveaxis(matrices, (0, 1), (-2, -1)))
 
     def covariance(self, x: ArrayIn) -> NDArray:
         """Σx, for an image x."""
-        form = self.fourier
-        return form.grid.multiply(form.grid.check(x, "x"), form.lam.__getitem__, form.basis)
+        fourier = self.fourier
+        x = fourier.grid.check(x, "x")
+        return fourier.grid.filter(x, operator.imul, fourier.lam, basis=fourier.basis)
 
     def denoise(self, x: ArrayIn, sigma: float) -> NDArray:
         """E[x₀ | x₀ + sigma·n = x] = μ + Σ (Σ + sigma² I)⁻¹ (x − μ), for white noise n."""
-        form = self.fourier
-        noise = checks.number(sigma, "sigma", 0, 1e100) ** 2
-
-        def shrink(y: NDArray, part: Part) -> None:
-            lam = form.lam[part]
-            mu = form.mu[part]
-            y[: len(mu)] -= mu
-            y *= lam / (lam + np.float64(max(noise, 1e-300)))
-            y[: len(mu)] += mu
-
-        return form.grid.filter(form.grid.check(x, "x"), shrink, form.basis)
+        fourier = self.fourier
+        shrink = partial(_shrink, checks.number(sigma, "sigma", 0, 1e100) ** 2)
+        x = fourier.grid.check(x, "x")
+        return fourier.grid.filter(x, shrink, fourier.lam, fourier.mu.at, basis=fourier.basis)
 
     def sample(self, n: int | None = None, *, rng: Seed = None) -> NDArray:
         """One image, or `n` on a new first axis. `rng` takes what `np.random.default_rng` takes."""
@@ -172,3 +168,9 @@ class Gaussian(Frozen):
 
     def __repr__(self) -> str:
         return f"Gaussian(shape={self.shape}, channel_axis={self.channel_axis}, dtype={self.dtype})"
+
+
+def _shrink(noise: float, modes: NDArray, lam: NDArray, mu: NDArray) -> None:
+    modes -= mu
+    modes *= lam / (lam + np.float64(max(noise, 1e-300)))
+    modes += mu

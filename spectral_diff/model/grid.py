@@ -3,17 +3,17 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from spectral_diff.engine import fft, halves
-from spectral_diff.engine.arrays import slabs
-from spectral_diff.engine.basis import Basis, rotate_block, rotation
-from spectral_diff.engine.pool import CHUNK, chunks, each
+from spectral_diff.engine import fft
+from spectral_diff.engine.arrays import by_slab, slabs
+from spectral_diff.engine.basis import Basis, rotate, rotation
+from spectral_diff.engine.pool import CHUNK
 from spectral_diff.model import checks
-
-Part = tuple[int, slice]  # a channel and a block of frequencies: an index into a (C, F) array
+from spectral_diff.model.tiling import Source, Tiling, cut
 
 
 @dataclass(frozen=True)
@@ -61,6 +61,16 @@ class Grid:
     def half(self) -> tuple[int, ...]:
         """The shape that F is flattened from."""
         return (self.spatial[-1] // 2 + 1, *self.spatial[:-1])
+
+    @property
+    def plane(self) -> int:
+        """The frequencies at one place along the first axis of `half`."""
+        return math.prod(self.spatial[:-1])
+
+    def tiling(self, length: int | None = None, *, matrices: bool = False) -> Tiling:
+        """Parts of `length` blocks; by default, as many as fit the cache with their `matrices`."""
+        values = self.channels**2 if matrices else self.channels
+        return Tiling(self.spatial, length or max(CHUNK // values, 16))
 
     def check(self, image: checks.ArrayIn, name: str, copies: float = 2) -> NDArray:
         """`image` as a finite array of this shape. It may come as a batch of one."""
@@ -115,52 +125,23 @@ class Grid:
         return self.as_given(stack.reshape(*modes.shape[:-1], *self.spatial))
 
     def filter(
-        self, image: NDArray, update: Callable[[NDArray, Part], object], basis: Basis = None
+        self, image: NDArray, change: Callable[..., object], *sources: Source, basis: Basis = None
     ) -> NDArray:
-        """The image after `update(modes, part)` has changed each block of its modes in place."""
+        """The image after `change(modes, *cuts of the sources)` has edited each part in place."""
+        update = fft.Update(self.channels, partial(self._change, change, sources, basis))
+        stack = fft.filtered(self.channels_first(image), checks.precision(image), update)
+        return self.as_given(stack)
 
-        def work(waves: NDArray, planes: slice) -> None:
-            for start in range(planes.start, planes.stop, CHUNK):
-                rotate_block(basis, waves, block := slice(start, min(start + CHUNK, planes.stop)))
-                for channel, modes in enumerate(waves[0]):
-                    update(modes[block], (channel, block))
-                rotate_block(basis, waves, block, back=True)
-
-        stack = self.channels_first(image)
-        dtype = checks.precision(image)
-        return self.as_given(fft.filtered(stack, dtype, fft.Update(self.channels, work)))
-
-    def multiply(
-        self, image: NDArray, gain: Callable[[Part], NDArray], basis: Basis = None
-    ) -> NDArray:
-        """The image with each block of its modes multiplied by `gain(part)`."""
-        return self.filter(image, lambda y, part: np.multiply(y, gain(part), out=y), basis)
-
-    def parts(self, length: int = CHUNK) -> list[Part]:
-        """Indices that cut a (C, F) array into blocks."""
-        return [(c, block) for c in range(self.channels) for block in chunks(self.size, length)]
-
-    def weights(self, block: slice) -> NDArray:
-        """How many frequencies each entry stands for: 1 where −f is stored too, otherwise 2."""
-        column = math.prod(self.spatial[:-1])
-        result = np.full(block.stop - block.start, 2.0)
-        result[: max(0, column - block.start)] = 1
-        if self.spatial[-1] % 2 == 0:
-            result[max(0, self.size - column - block.start) :] = 1
-        return result
-
-    def real_indices(self) -> NDArray:
-        """The indices into F at which f = −f, so that a coefficient is real."""
-        ends = [sorted({0, n // 2 * (n % 2 == 0)}) for n in (self.spatial[-1], *self.spatial[:-1])]
-        return np.ravel_multi_index(np.ix_(*ends), self.half).reshape(-1)
-
-    def real_in(self, block: slice) -> NDArray:
-        """Those of `real_indices` that lie in a block, counted from its start."""
-        real = self.real_indices()
-        return real[(real >= block.start) & (real < block.stop)] - block.start
+    def _change(
+        self, change: Callable, sources: tuple, basis: Basis, waves: NDArray, planes: slice
+    ) -> None:
+        for part in self.tiling().parts(planes):
+            rotate(basis, waves, part)
+            change(waves[0, :, part], *(cut(source, part) for source in sources))
+            rotate(basis, waves, part, back=True)
 
     def slabs(self) -> list[slice]:
-        """Slices that cut the first axis of `half` into blocks."""
+        """Slices that cut the first axis of `half` into pieces that fit the cache."""
         return slabs(self.half, CHUNK)
 
     def frequencies(self, slab: slice = slice(None)) -> list[NDArray]:
@@ -170,53 +151,19 @@ class Grid:
         return [*others, first]
 
     def frequency(self, index: int) -> tuple[float, ...]:
-        """The frequency at a flat index into (C, F), in cycles per pixel along each axis."""
-        at = np.unravel_index(index % self.size, self.half)
+        """The frequency at an index into F, in cycles per pixel along each axis."""
+        at = np.unravel_index(index, self.half)
         return tuple(float(np.broadcast_to(f, self.half)[at]) for f in self.frequencies())
 
-    def tabulate(self, function: Callable[[list[NDArray]], NDArray]) -> NDArray:
-        """The values (F,) of a function of `frequencies` that is even in each of them."""
-        out = np.empty(self.half)
-        n = self.half[-1]
-        (*others, last) = self.frequencies()
-        kept = n // 2 + 1 if others else None
-
-        def work(slab: slice) -> None:
-            rows = out[slab]
-            rows[..., :kept] = values = function([f[..., :kept] for f in (*others, last[slab])])
-            if kept:
-                rows[..., kept:] = values[..., n - kept : 0 : -1]
-
-        each(work, slabs(self.half, 4 * CHUNK))
+    def tabulate(
+        self, function: Callable[[list[NDArray]], NDArray], dtype: DTypeLike = float
+    ) -> NDArray:
+        """The values (F,) of a function of `frequencies`."""
+        out = np.empty(self.half, dtype)
+        *others, halved = self.frequencies()
+        by_slab(lambda rows, f: np.copyto(rows, function([*others, f]), "unsafe"), out, halved)
         return out.reshape(-1)
-
-    def total(self, values: NDArray) -> float:
-        """The sum of values (F,) with their `weights`, which are 2 but in the end planes."""
-        parts = chunks(self.size, 8 * CHUNK)
-        plane = self.size // self.half[0]
-        ends = [values[:plane], values[-plane:]] if self.spatial[-1] % 2 == 0 else [values[:plane]]
-        whole = sum(each(lambda block: values[block].sum(dtype=float), parts))
-        return 2 * whole - sum(x.sum(dtype=float) for x in ends)
 
     def radius(self) -> NDArray:
         """|f| (F,), in cycles per pixel."""
         return self.tabulate(lambda axes: np.sqrt(sum(f**2 for f in axes)))
-
-    def fold(self, full: NDArray, name: str) -> tuple[NDArray, float]:
-        """The half (..., F) of finite, Hermitian spectra (..., *spatial), and their magnitude."""
-        dtype = np.result_type(checks.precision(full), 1j if full.dtype.kind == "c" else 1.0)
-        half, top, gap = halves.fold(full, self.spatial, dtype)
-        if gap <= (noise := 16 * float(np.finfo(dtype).eps) * top) < math.inf:
-            return half, top
-        checks.bounded(full, name, kinds="biufc")
-        if gap := halves.asymmetry(full, self.spatial, top, noise):
-            raise ValueError(
-                f"{name} is not symmetric: its value at −f must be the conjugate of that at f, and "
-                f"differs by up to {gap:.3g}. Lay it out as np.fft.fftn does; if the zero "
-                "frequency is in the middle, apply np.fft.ifftshift."
-            )
-        return half, top
-
-    def unfold(self, half: NDArray) -> NDArray:
-        """The inverse of `fold`: spectra laid out as np.fft.fftn does."""
-        return halves.unfold(half, self.spatial)

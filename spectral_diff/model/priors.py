@@ -2,16 +2,16 @@
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
 
 from spectral_diff.engine import basis as bases
-from spectral_diff.engine import eigen, fft
+from spectral_diff.engine import fft
 from spectral_diff.engine.arrays import magnitude
 from spectral_diff.engine.memory import require_memory
-from spectral_diff.engine.pool import CHUNK, chunks, each
-from spectral_diff.model import checks
+from spectral_diff.model import checks, eigen, halves
 from spectral_diff.model.checks import ArrayIn
 from spectral_diff.model.fourier import Fourier
 from spectral_diff.model.grid import Grid
@@ -21,8 +21,8 @@ def from_spectrum(spectrum: ArrayIn, mean: ArrayIn, channel_axis: int | None) ->
     kinds = "biuf" if channel_axis is None else "biufc"
     values = checks.sized(spectrum, "spectrum", kinds=kinds, copies=2)
     grid, stack = _as_matrices(values, channel_axis, "spectrum")
-    matrices, top = grid.fold(stack, "spectrum")
-    _require_hermitian(matrices, top, "spectrum")
+    matrices, top = halves.fold(grid, stack, "spectrum")
+    _require_hermitian(grid, matrices, top, "spectrum")
     return from_matrices(grid, matrices, mean, "spectrum")
 
 
@@ -33,7 +33,7 @@ def from_autocovariance(
     grid, stack = _as_matrices(values, channel_axis, "autocovariance")
     half = fft.forward(stack.reshape(-1, *grid.spatial), checks.precision(values))
     half = half.reshape(grid.channels, grid.channels, -1)
-    _require_hermitian(half, magnitude(half), "autocovariance")
+    _require_hermitian(grid, half, magnitude(half), "autocovariance")
     return from_matrices(grid, half, mean, "autocovariance", math.sqrt(grid.pixels), computed=True)
 
 
@@ -51,13 +51,11 @@ def _as_matrices(values: NDArray, channel_axis: int | None, name: str) -> tuple[
     return Grid.of(shape, axis, name), np.moveaxis(values, (-2, -1), (0, 1))
 
 
-def _require_hermitian(matrices: NDArray, top: float, name: str) -> None:
-    def asymmetry(block: slice) -> float:
-        return magnitude(matrices[..., block] - bases.adjoint(matrices[..., block]))
-
-    plain = len(matrices) == 1 and matrices.dtype.kind == "f"
-    parts = chunks(matrices.shape[-1], CHUNK // len(matrices) ** 2)
-    if not plain and max(each(asymmetry, parts)) > 1e-5 * top:
+def _require_hermitian(grid: Grid, matrices: NDArray, top: float, name: str) -> None:
+    if grid.channels == 1 and matrices.dtype.kind == "f":
+        return
+    gaps = grid.tiling(matrices=True).map(lambda x: magnitude(x - bases.adjoint(x)), matrices)
+    if max(gaps) > 1e-5 * top:
         raise ValueError(
             f"{name} is not symmetric, so it is no covariance. Put lag or frequency zero at index "
             "0 (np.fft.ifftshift moves it there), and make the channel matrices Hermitian."
@@ -73,9 +71,9 @@ def from_matrices(
     computed: bool = False,
 ) -> Fourier:
     """From covariances `scale`·matrices (C, C, F). `computed` ones have an FFT's round-off."""
-    lam, basis = eigen.diagonalise(matrices, scale)
-    parts = grid.parts(4 * CHUNK)
-    least = min(lows := each(lambda part: lam[part].min(), parts))
+    lam, basis = eigen.diagonalise(grid, matrices, scale)
+    tiling = grid.tiling()
+    least = min(tiling.map(np.min, lam))
     noise = 4 * np.finfo(lam.dtype).eps * magnitude(lam) if computed or least < 0 else 0.0
     if least < -noise * (16 if computed else 1):
         raise ValueError(
@@ -83,23 +81,23 @@ def from_matrices(
             "non-negative spectrum; an autocovariance must have lag zero at index 0."
         )
     floor = noise if computed else 0.0
-    parts = [part for part, low in zip(parts, lows, strict=True) if low <= floor]
-    each(lambda part: np.copyto(lam[part], 0, where=lam[part] <= floor), parts)
+    if least <= floor:
+        tiling.map(lambda values: np.copyto(values, 0, where=values <= floor), lam)
     return Fourier.build(grid, lam, basis, mean)
 
 
-def resampled(form: Fourier, grid: Grid) -> Fourier:
-    """The covariance of `form` on another grid, with zero mean. The spectrum is interpolated."""
-    if form.grid.spatial == grid.spatial:
-        return Fourier.build(grid, form.lam.astype(float), form.basis, 0.0)
-    full = form.grid.unfold(form.matrices()).astype(complex, copy=False)
-    for axis, (old, new) in enumerate(zip(form.grid.spatial, grid.spatial, strict=True), 2):
+def resampled(prior: Fourier, grid: Grid) -> Fourier:
+    """The covariance of `prior` on another grid, with zero mean. The spectrum is interpolated."""
+    if prior.grid.spatial == grid.spatial:
+        return Fourier.build(grid, prior.lam.astype(float), prior.basis, 0.0)
+    full = halves.unfold(prior.grid, prior.matrices()).astype(complex, copy=False)
+    for axis, (old, new) in enumerate(zip(prior.grid.spatial, grid.spatial, strict=True), 2):
         below, share = np.divmod(np.fft.fftfreq(new) * old, 1)
         share = share.reshape(-1, *[1] * (full.ndim - axis - 1))
-        below = below.astype(int)
-        lower, upper = (full.take(below + i, axis, mode="wrap") for i in (0, 1))
+        lower = full.take(below.astype(int), axis, mode="wrap")
+        upper = full.take(below.astype(int) + 1, axis, mode="wrap")
         full = lower + share * (upper - lower)
-    lam, basis = eigen.diagonalise(grid.fold(full, "prior")[0])
+    lam, basis = eigen.diagonalise(grid, halves.fold(grid, full, "prior")[0])
     return Fourier.build(grid, np.maximum(lam, 0), basis, 0.0)
 
 
@@ -135,6 +133,7 @@ def _scaled(
 ) -> Fourier:
     """The prior with this spectrum, up to the factor that gives a pixel the deviation `std`."""
     lam = grid.tabulate(density)
-    factor = checks.number(std, "std", 0) ** 2 * grid.pixels / grid.total(lam)
-    each(lambda part: np.multiply(lam[part], factor, out=lam[part]), chunks(len(lam), 8 * CHUNK))
+    tiling = grid.tiling()
+    factor = checks.number(std, "std", 0) ** 2 * grid.pixels / tiling.total(lam)
+    tiling.fill(lam, partial(np.multiply, factor), lam)
     return Fourier.build(grid, lam[None], None, mean)

@@ -1,23 +1,25 @@
 """The deblurring problem and its exact posterior."""
 
 import math
+import operator
+from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
 
 from spectral_diff.engine import fft
-from spectral_diff.engine.arrays import clear_below, magnitude, power
-from spectral_diff.engine.eigen import round_off
+from spectral_diff.engine.arrays import clear_below, magnitude, power, scaled
 from spectral_diff.engine.memory import require_memory
 from spectral_diff.engine.noise import Seed, Streams, normal
 from spectral_diff.engine.pool import CHUNK, chunks, each
-from spectral_diff.model import checks
+from spectral_diff.model import checks, halves
+from spectral_diff.model.batch import Batch
 from spectral_diff.model.checks import ArrayIn
+from spectral_diff.model.eigen import round_off
 from spectral_diff.model.fourier import Fourier
 from spectral_diff.model.frozen import Frozen, read_only
 from spectral_diff.model.gaussian import Gaussian
-from spectral_diff.model.grid import Part
-from spectral_diff.model.modes import Modes
+from spectral_diff.model.tiling import Part
 
 LARGEST_UNSCALED = 10.0  # the root mean square pixel up to which data_range may be left out
 
@@ -81,7 +83,7 @@ class Problem(Frozen):
                 f"transfer must have the prior's spatial shape, {grid.spatial}; got "
                 f"{values.shape}. Leave `channel_axis` out; pass a PSF to `Problem`."
             )
-        h, top = grid.fold(values, "transfer")
+        h, top = halves.fold(grid, values, "transfer")
         if not top:
             raise ValueError("transfer is zero everywhere. Pass a non-zero one.")
         problem._finish(h.astype(complex, copy=False), None, top)
@@ -109,15 +111,10 @@ class Problem(Frozen):
     def _finish(self, h: NDArray, psf: NDArray | None, largest: float) -> None:
         """Make the zeros of h exact. It is computed in float64, so that they can be told."""
         floor = (round_off(h.dtype) * largest) ** 2
-        kept = h if self.prior.dtype == np.float64 else np.empty(h.shape, np.complex64)
-
-        def work(block: slice) -> None:
-            clear_below(h[block], floor)
-            if kept is not h:
-                kept[block] = h[block]
-
-        each(work, chunks(len(h), 4 * CHUNK))
-        self._set(h=kept, _psf=psf)
+        self.prior.fourier.grid.tiling(4 * CHUNK).map(lambda x: clear_below(x, floor), h)
+        if self.prior.dtype == np.float32:
+            h = scaled(h, dtype=np.complex64)
+        self._set(h=h, _psf=psf)
 
     @property
     def psf(self) -> NDArray:
@@ -130,7 +127,7 @@ class Problem(Frozen):
     @property
     def transfer(self) -> NDArray:
         """The blur's eigenvalues, as `from_transfer` takes them."""
-        return self.prior.fourier.grid.unfold(self.h)
+        return halves.unfold(self.prior.fourier.grid, self.h)
 
     @property
     def data_range(self) -> float:
@@ -151,38 +148,42 @@ class Problem(Frozen):
         """The width of the range of pixel values, against which PSNR is taken."""
         return self.data_range if self._peak is None else self._peak
 
-    def modes(self, part: Part) -> Modes:
-        form = self.prior.fourier
-        h = self.h[part[1]].astype(complex, copy=False)
-        lam = form.lam[part].astype(float, copy=False)
-        mu = form.mu[part].astype(complex, copy=False)
-        return Modes(lam, h, power(h), mu, form.grid.weights(part[1]), self.sigma**2, part[1])
+    def batch(self, part: Part) -> Batch:
+        prior = self.prior.fourier
+        h = self.h[part].astype(complex, copy=False)
+        return Batch(
+            lam=np.ascontiguousarray(prior.lam[:, part], float),
+            mu=prior.mu.at(part),
+            h=h,
+            g=power(h),
+            sigma2=self.sigma**2,
+            weight=prior.grid.tiling().weights(part),
+            frequencies=part,
+        )
 
     def analyse(self, v: ArrayIn, name: str = "v") -> NDArray:
-        form = self.prior.fourier
-        return form.analyse(form.grid.check(v, name, copies=3))
+        prior = self.prior.fourier
+        return prior.analyse(prior.grid.check(v, name, copies=3))
 
     def blur(self, x: ArrayIn) -> NDArray:
         """Ax, the blurred image without noise."""
         grid = self.prior.fourier.grid
-        return grid.multiply(grid.check(x, "x"), lambda part: self.h[part[1]])
+        return grid.filter(grid.check(x, "x"), operator.imul, self.h)
 
     def adjoint(self, v: ArrayIn) -> NDArray:
         """Aᵀv, the image blurred by the flipped PSF."""
         grid = self.prior.fourier.grid
-        return grid.multiply(grid.check(v, "v"), lambda part: self.h[part[1]].conj())
+        return grid.filter(grid.check(v, "v"), operator.imul, lambda part: self.h[part].conj())
 
     def observe(self, x: ArrayIn, *, rng: Seed = None) -> NDArray:
         """An observation Ax + σ n."""
         v = self.blur(x)
-        streams = Streams(rng)
-        flat = self.prior.fourier.grid.channels_first(v).reshape(-1)
-
-        def work(block: slice) -> None:
-            flat[block] += self.sigma * normal(streams(block.start), flat[block].shape)
-
-        each(work, chunks(len(flat), 2 * CHUNK))
+        pixels = self.prior.fourier.grid.channels_first(v).reshape(-1)
+        each(partial(self._add_noise, Streams(rng), pixels), chunks(len(pixels), 2 * CHUNK))
         return v
+
+    def _add_noise(self, streams: Streams, pixels: NDArray, run: slice) -> None:
+        pixels[run] += self.sigma * normal(streams(run.start), pixels[run].shape)
 
     def posterior(self, v: ArrayIn) -> Gaussian:
         """The exact law of x given the observation v."""
@@ -190,22 +191,7 @@ class Problem(Frozen):
 
     def conditioned(self, v: NDArray) -> Fourier:
         # For the layers, not for users: the posterior given the modes v, which are overwritten.
-        form = self.prior.fourier
-        mean = v
-        variance = np.zeros(mean.shape, mean.real.dtype)
-
-        def work(part: Part) -> None:
-            if not form.lam[part].max():  # off the support, v says nothing
-                mean[part] = 0
-                mean[part][: len(form.mu[part])] = form.mu[part]
-                return
-            modes = self.modes(part)
-            response = modes.posterior()
-            response.mean(modes.h, modes.mu, mean[part], out=mean[part])
-            variance[part] = response.variance
-
-        each(work, form.grid.parts())
-        return Fourier(form.grid, form.basis, variance, mean)
+        return self.prior.fourier.given(v, lambda part: self.batch(part).posterior())
 
     def __repr__(self) -> str:
         return f"Problem(shape={self.prior.shape}, sigma={self.sigma:g})"

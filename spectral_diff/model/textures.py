@@ -8,11 +8,10 @@ from functools import partial
 import numpy as np
 from numpy.typing import NDArray
 
-from spectral_diff.engine import eigen, fft
+from spectral_diff.engine import fft
 from spectral_diff.engine.jit import kernel
 from spectral_diff.engine.memory import require_memory
-from spectral_diff.engine.pool import chunks, each
-from spectral_diff.model import checks
+from spectral_diff.model import checks, eigen
 from spectral_diff.model.checks import ArrayIn
 from spectral_diff.model.fourier import Fourier
 from spectral_diff.model.grid import Grid
@@ -29,7 +28,7 @@ def from_texture(
     waves = _waves(grid, values, periodic_component)
     mean = waves[:, 0].real / math.sqrt(grid.pixels)
     waves[:, 0] = 0
-    lam, basis = eigen.rank_one(waves, (eigen.round_off(waves.dtype) * top) ** 2)
+    lam, basis = eigen.rank_one(grid, waves, (eigen.round_off(waves.dtype) * top) ** 2)
     return Fourier.build(grid, lam, basis, mean).astype(checks.precision(values))
 
 
@@ -64,8 +63,8 @@ def from_examples(
     if smoothing:
         _smooth(grid, total, smoothing)
     mean = np.mean(levels, axis=0) / math.sqrt(grid.pixels)
-    form = from_matrices(grid, total, mean, name, 1 / len(levels), computed=smoothing > 0)
-    return form.astype(dtype)
+    prior = from_matrices(grid, total, mean, name, 1 / len(levels), computed=smoothing > 0)
+    return prior.astype(dtype)
 
 
 @kernel
@@ -89,15 +88,13 @@ def _smooth(grid: Grid, matrices: NDArray, width: float) -> None:
         windows.append(window / window[0])
     for i, j in itertools.combinations_with_replacement(range(len(matrices)), 2):
         lags = fft.inverse(matrices[i, j, None], grid.spatial, overwrite=True)
-        _store(matrices, i, j, fft.forward(lags, float, windows=windows)[0])
+        smoothed = fft.forward(lags, float, windows=windows)[0]
+        grid.tiling().map(_store_pair, smoothed, matrices[i, j], matrices[j, i])
 
 
-def _store(matrices: NDArray, i: int, j: int, values: NDArray) -> None:
-    def work(block: slice) -> None:
-        matrices[j, i, block] = values[block].conj()
-        matrices[i, j, block] = values[block]
-
-    each(work, chunks(len(values)))
+def _store_pair(values: NDArray, entry: NDArray, transposed: NDArray) -> None:
+    transposed[...] = values.conj()
+    entry[...] = values
 
 
 def _waves(
@@ -110,17 +107,17 @@ def _waves(
     """The coefficients (C, F) of an image, or of its periodic component (Moisan 2011).
 
     The work is in float64 even for float32, so that structural zeros can be told from round-off.
-    `use` sees each block while it is in cache, before frequency zero has its value.
+    `use` sees each part while it is in cache, before frequency zero has its value.
     """
     stack = grid.channels_first(image)
     levels = np.array([np.median(x.flat[:: x.size // 1000 + 1].astype(float)) for x in stack])
     volumes = stack.reshape(len(stack), *[1] * (4 - stack.ndim), *grid.spatial)
     removers = [_smooth_remover(volume) for volume in volumes] if periodic_component else []
 
-    def finish(waves: NDArray, block: slice) -> None:
+    def finish(waves: NDArray, part: slice) -> None:
         for remove, channel in zip(removers, waves[0], strict=False):
-            remove(channel, block)
-        use(waves[0], block.start, block.stop)
+            remove(channel, part)
+        use(waves[0], part.start, part.stop)
 
     waves = fft.forward(stack, float, levels, then=fft.Update(len(stack), finish), out=out)
     waves[:, 0] += levels * math.sqrt(grid.pixels)
@@ -141,11 +138,10 @@ def _smooth_remover(volume: NDArray) -> Callable[[NDArray, slice], None]:
             waves = fft.forward(np.subtract(last, first, dtype=float)[None] / math.sqrt(n), float)
         return waves.reshape(half).squeeze((axis + 1) % 3)
 
-    faces = [jump(axis) for axis in range(3)]
+    jumps = [jump(axis) for axis in range(3)]
     edges = tuple(1 - np.exp(2j * np.pi * f.ravel()) for f in grid.frequencies())
-    size = grid.size // grid.half[0]
-    return lambda waves, block: _add_solution(
-        waves.reshape(grid.half), *faces, edges, block.start // size, block.stop // size
+    return lambda waves, part: _add_solution(
+        waves.reshape(grid.half), *jumps, edges, part.start // grid.plane, part.stop // grid.plane
     )
 
 

@@ -1,7 +1,9 @@
-"""Moving a problem between ranges of values."""
+"""Units: those in which a sampler's chain runs, and moving a problem between ranges of values."""
 
 import dataclasses
 import math
+from functools import partial
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,8 +11,48 @@ from numpy.typing import NDArray
 from spectral_diff.engine.arrays import scaled
 from spectral_diff.engine.basis import rotated
 from spectral_diff.model import checks
+from spectral_diff.model.batch import Batch
 from spectral_diff.model.gaussian import Gaussian
+from spectral_diff.model.law import LinearLaw
 from spectral_diff.model.problem import Problem
+from spectral_diff.model.tiling import Part
+
+
+class Scaled:
+    """A problem in a chain's units, in which `unit` counts as 1. By default that is `data_range`.
+
+    This is the only door between the two: `batch` and `analyse` lead in, and the rest lead out.
+    """
+
+    def __init__(self, problem: Problem, unit: float | None = None) -> None:
+        self.problem = checks.instance(problem, "problem", Problem)
+        self.unit = unit or problem.data_range
+        self.grid = problem.prior.fourier.grid
+        self.basis = problem.prior.fourier.basis
+
+    def batch(self, part: Part) -> Batch:
+        return self.problem.batch(part).scaled(1 / self.unit)
+
+    def analyse(self, image: checks.ArrayIn, name: str = "v") -> NDArray:
+        """The modes of a user's image."""
+        return self._times(self.problem.analyse(image, name), 1 / self.unit)
+
+    def synthesise(self, modes: NDArray, power: int = 1) -> NDArray:
+        """The user's images from modes, which are destroyed. A gradient's `power` is −1."""
+        return self.problem.prior.fourier.synthesise(self._times(modes, self.unit**power))
+
+    def law(self, law: LinearLaw) -> LinearLaw:
+        """A law in the image's units."""
+        return law.scaled(self.unit)
+
+    def length(self, square: Any) -> Any:
+        """The root of a squared distance, or of an array of them, in the image's units."""
+        return self.unit * np.sqrt(square)
+
+    def _times(self, modes: NDArray, factor: float) -> NDArray:
+        if factor == 1:
+            return modes
+        return self.grid.tiling().fill(modes, partial(np.multiply, np.float64(factor)), modes)
 
 
 def convert(
@@ -27,18 +69,20 @@ def convert(
     moves with them. A sampler's error does not merely rescale, as its chain runs in the new
     units. `data_range` is that of the new problem, whose `peak` is the width of `target`.
     """
-    form = checks.instance(problem, "problem", Problem).prior.fourier
-    (low, span) = _range(source, "source")
-    (new_low, new_span) = _range(target, "target")
+    prior = checks.instance(problem, "problem", Problem).prior.fourier
+    low, span = _range(source, "source")
+    new_low, new_span = _range(target, "target")
     scale = new_span / span
     shift = new_low - scale * low
-    v = form.grid.check(v, "v")
-    mu = scaled(form.mu, scale)
-    level = shift * math.sqrt(form.grid.pixels)
-    mu[:, :1] += rotated(form.basis, np.full((form.grid.channels, 1), level, mu.dtype))
-    prior = Gaussian.of(dataclasses.replace(form, lam=scaled(form.lam, scale**2), mu=mu))
-    moved = scaled(v, scale, shift * problem.h[0].real, checks.precision(v))
-    return problem.like(prior, scale * problem.sigma, data_range, new_span), moved
+    v = prior.grid.check(v, "v")
+
+    mu = prior.mu.apply(partial(scaled, factor=scale))
+    levels = mu.at_zero()
+    levels += rotated(prior.basis, np.full_like(levels, shift * math.sqrt(prior.grid.pixels)))
+    moved_prior = dataclasses.replace(prior, lam=scaled(prior.lam, scale**2), mu=mu)
+    moved_v = scaled(v, scale, shift * problem.h[0].real, checks.precision(v))
+    moved = problem.like(Gaussian.of(moved_prior), scale * problem.sigma, data_range, new_span)
+    return moved, moved_v
 
 
 def _range(ends: tuple[float, float], name: str) -> tuple[float, float]:

@@ -60,11 +60,12 @@ class Scene:
 
     def problems(self, size: Shape) -> list[Problem]:
         """The periodic problem of each group of channels, on a field of this size."""
-        forms = [form := self.covariance(Grid(size, self.grid.channels, 0))]
-        if form.basis is None:
-            forms = [Fourier.build(Grid(size, 1, 0), lam[None], None, 0.0) for lam in form.lam]
-        first = Problem(Gaussian.of(forms[0]), self.psf, self.sigma)
-        return [first.like(Gaussian.of(form), self.sigma, None) for form in forms]
+        prior = self.covariance(Grid(size, self.grid.channels, 0))
+        groups = [prior]
+        if prior.basis is None:
+            groups = [Fourier.build(Grid(size, 1, 0), lam[None], None, 0.0) for lam in prior.lam]
+        first = Problem(Gaussian.of(groups[0]), self.psf, self.sigma)
+        return [first.like(Gaussian.of(group), self.sigma, None) for group in groups]
 
     def fields(self, shape: Shape | None = None) -> list[Field]:
         """A field per group of channels; with `shape`, for a smaller image with the same border."""
@@ -91,9 +92,9 @@ class Scene:
 
     def prior(self) -> Gaussian:
         """The prior at the image's own shape."""
-        form = self.covariance(replace(self.grid, channel_axis=0)).astype(self.dtype)
-        lam = form.lam
-        basis = form.basis
+        fourier = self.covariance(replace(self.grid, channel_axis=0)).astype(self.dtype)
+        lam = fourier.lam
+        basis = fourier.basis
         if basis is None and len(lam) > 1:
             mixing = self.mixing[..., None].astype(np.result_type(lam, 1j))
             basis = np.broadcast_to(mixing, (len(lam), *lam.shape))
@@ -182,7 +183,7 @@ def _fitted(
         before = radial.sigma
         fields = scene.fields()
         pairs = zip(fields, scene.embedded([x.problem for x in fields], seen), strict=True)
-        draws = [x.form.synthesise(x.fill(v, 1) + x.fill_error(rng, 1)) for x, v in pairs]
+        draws = [x.prior.synthesise(x.fill(v, 1) + x.fill_error(rng, 1)) for x, v in pairs]
         pixels = grid.channels_first(scene.image(draws, float))
     return scene
 
@@ -191,28 +192,28 @@ def _with_prior(
     seen: Observed, psf: NDArray, size: Shape, sigma: float, prior: Gaussian, periodic: bool
 ) -> tuple[Scene, Observed]:
     """Use a given prior: as the field itself if it is larger than the image, or else resampled."""
-    form = checks.instance(prior, "prior", Gaussian).fourier
+    fourier = checks.instance(prior, "prior", Gaussian).fourier
     grid = seen.grid
-    if (len(form.grid.spatial), form.grid.channels) != (len(grid.spatial), grid.channels):
+    if (len(fourier.grid.spatial), fourier.grid.channels) != (len(grid.spatial), grid.channels):
         raise ValueError(
             f"prior must have the image's spatial axes and channels, but is {prior} for an image "
             f"of shape {grid.shape}. Check `channel_axis` on both."
         )
-    larger = np.subtract(form.grid.spatial, grid.spatial)
-    size = form.grid.spatial if not periodic and larger.min() > 0 else size
-    level = blurred = form.level().astype(float).reshape(seen.level.shape)
-    if form.mu.shape[1] > 1:
+    larger = np.subtract(fourier.grid.spatial, grid.spatial)
+    size = fourier.grid.spatial if not periodic and larger.min() > 0 else size
+    level = blurred = fourier.level().astype(float).reshape(seen.level.shape)
+    if not fourier.mu.constant:
         from scipy.ndimage import convolve
 
         if larger.min() < 0:
             raise ValueError(f"prior has a mean image, so it must cover the image; got {prior}.")
-        mean = form.grid.channels_first(prior.mean)
+        mean = fourier.grid.channels_first(prior.mean)
         crop = corner(grid.spatial)
-        mode = "wrap" if size == form.grid.spatial else "nearest"
+        mode = "wrap" if size == fourier.grid.spatial else "nearest"
         level = mean[crop]
         blurred = convolve(mean.astype(float), psf[None], mode=mode)[crop]
     scene = Scene(
         grid, checks.precision(seen.pixels), seen.holes, psf, size, level, np.eye(grid.channels),
-        partial(priors.resampled, form), sigma, seen.notes,
+        partial(priors.resampled, fourier), sigma, seen.notes,
     )  # fmt: skip
     return scene, replace(seen, level=blurred)

@@ -4,17 +4,19 @@ Its square is the periodic problem's variance, which is exact and the same every
 the uncertainty of the unseen pixels adds near them. Only that second part is estimated, from draws.
 """
 
-import math
+from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
 
+from spectral_diff.engine.basis import Basis
 from spectral_diff.engine.fftw import fast_length
-from spectral_diff.engine.pool import each, summed
-from spectral_diff.model.grid import Part
+from spectral_diff.engine.pool import summed
+from spectral_diff.model.batch import Batch
 from spectral_diff.model.problem import Problem
+from spectral_diff.model.tiling import weighted_sum
 from spectral_diff.restore.scene import Scene
-from spectral_diff.restore.unseen.field import posterior_mean
+from spectral_diff.restore.unseen.field import Field, posterior_mean
 
 _LONGEST = 4096, 640, 80  # the side of the stand-in's field, for 1, 2 and 3 axes
 _PIXEL_DRAWS = 1 << 21  # spent on an estimate, where that gives enough draws and not too many
@@ -51,35 +53,42 @@ def deviation(scene: Scene) -> NDArray:
 
 def unconstrained(problems: list[Problem]) -> float:
     """The share of the periodic problems' variance at frequencies where g λ < σ²/10."""
+    sums = [x.prior.fourier.grid.tiling().sum(_variances, x.batch) for x in problems]
+    whole, from_prior = np.sum(sums, axis=0)
+    return float(from_prior / whole) if whole else 0.0
 
-    def work(task: tuple[Problem, Part]) -> dict:
-        modes = task[0].modes(task[1])
-        evidence = modes.evidence
-        spread = modes.weight * modes.lam / evidence
-        return {"all": spread.sum(), "blind": spread.sum(where=evidence < 1.1 * modes.sigma2)}
 
-    total = summed(work, [(x, part) for x in problems for part in x.prior.fourier.grid.parts()])
-    return float(total["blind"] / total["all"]) if total["all"] else 0.0
+def _variances(batch: Batch) -> NDArray:
+    """The posterior variance over σ²: all of it, and that where the signal is faint."""
+    evidence = batch.evidence
+    variance = batch.lam / evidence
+    faint = evidence < 1.1 * batch.sigma2
+    return np.array([weighted_sum(x, batch.weight) for x in (variance, variance * faint)])
 
 
 def _periodic(problem: Problem) -> NDArray:
-    form = problem.prior.fourier
+    """A pixel's posterior variance in each channel, if the whole field is observed."""
+    prior = problem.prior.fourier
+    return prior.grid.tiling().sum(_by_channel, problem.batch, prior.basis) / prior.grid.pixels
 
-    def work(part: Part) -> NDArray:
-        return form.per_pixel(part, problem.modes(part).posterior().variance)
 
-    return np.sum(each(work, form.grid.parts()), axis=0)
+def _by_channel(batch: Batch, basis: Basis) -> NDArray:
+    return batch.posterior().by_channel(basis, batch.weight)
 
 
 def _added(scene: Scene, shape: tuple[int, ...]) -> NDArray:
+    """What the unseen pixels add to the variance, for an image of this shape."""
     fields = scene.fields(shape)
     fewest = 24 if scene.holes is None else 48  # along a border, pixels are averaged too
-    draws = min(max(_PIXEL_DRAWS // math.prod(fields[0].form.grid.spatial), fewest), 512)
-
-    def work(draw: int) -> dict:
-        errors = (field.fill_error([draw, i], 0.1) for i, field in enumerate(fields))
-        shifts = [posterior_mean(f.problem, x)[f.crop] for f, x in zip(fields, errors, strict=True)]
-        return {"squares": np.concatenate(shifts) ** 2}
-
-    squares = summed(work, range(draws), "Error bars")["squares"] / draws
+    draws = min(max(_PIXEL_DRAWS // fields[0].prior.grid.pixels, fewest), 512)
+    squares = summed(partial(_squared_shift, fields), range(draws), "Error bars") / draws
     return np.tensordot(scene.mixing**2, squares, 1)
+
+
+def _squared_shift(fields: list[Field], draw: int) -> NDArray:
+    """How far one draw of the unseen pixels moves the posterior mean, squared."""
+    shifts = []
+    for group, field in enumerate(fields):
+        error = field.fill_error([draw, group], 0.1)
+        shifts.append(posterior_mean(field.problem, error)[field.crop])
+    return np.concatenate(shifts) ** 2

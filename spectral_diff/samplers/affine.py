@@ -1,26 +1,30 @@
 """The second level: a chain that is affine, and so has an exact Gaussian law."""
 
-import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from spectral_diff.backends.rules.program import Function, Rule
+from spectral_diff.backends import limits
+from spectral_diff.backends.interface import Backend
+from spectral_diff.backends.rules.kernel import ScalarKernel
+from spectral_diff.backends.rules.rule import Function, Rule
 from spectral_diff.engine.memory import require_memory
-from spectral_diff.engine.noise import Seed, Streams, normal
-from spectral_diff.engine.pool import CHUNK, chunks, each
+from spectral_diff.engine.noise import Seed
 from spectral_diff.model import checks
+from spectral_diff.model.batch import Batch
 from spectral_diff.model.checks import ArrayIn
-from spectral_diff.model.fourier import Fourier
 from spectral_diff.model.gaussian import Gaussian
-from spectral_diff.model.grid import Part
-from spectral_diff.model.modes import Modes, Response
+from spectral_diff.model.law import LinearLaw
+from spectral_diff.model.means import Means
 from spectral_diff.model.problem import Problem
-from spectral_diff.samplers.chain import Chain
+from spectral_diff.model.tiling import place
+from spectral_diff.model.units import Scaled
+from spectral_diff.samplers.noises import ModeNoise
 from spectral_diff.samplers.sampler import Params, Sampler
 from spectral_diff.samplers.schedule import Schedule
 
@@ -38,21 +42,21 @@ class Solution:
     """A sampler's recursion on one problem, after which any observation costs only FFTs."""
 
     problem: Problem
-    _response: Response  # of (C, F) arrays
+    _offset: Means
+    _gain: NDArray
+    _variance: NDArray
 
     def law(self, v: ArrayIn) -> Gaussian:
         """The exact law of the chain's output, for the observation v."""
-        form = self.problem.prior.fourier
-        h = self.problem.h
-        mean = self.problem.analyse(v)
+        return Gaussian.of(self.problem.prior.fourier.given(self.problem.analyse(v), self._at))
 
-        def work(part: Part) -> None:
-            response = self._response.at(part)
-            response.mean(h[part[1]], form.mu[part], mean[part], out=mean[part])
+    def _at(self, part: slice) -> LinearLaw:
+        return LinearLaw(self._offset.at(part), self._gain[:, part], self._variance[:, part])
 
-        each(work, form.grid.parts())
-        variance = self._response.variance.astype(mean.real.dtype, copy=False)
-        return Gaussian.of(Fourier(form.grid, form.basis, variance, mean))
+    def _put(self, part: slice, law: LinearLaw) -> None:
+        self._offset.put(part, law.offset)
+        self._gain[:, part] = law.gain
+        self._variance[:, part] = law.variance
 
 
 class Affine(Sampler):
@@ -88,21 +92,15 @@ class Affine(Sampler):
         Raises:
             DivergenceError: If the chain blows up.
         """
-        chain = self.chain(problem, device)
-        form = problem.prior.fourier
-        require_memory(4 * form.lam.nbytes, f"The law of shape {form.grid.shape}")
-        direct = None if chain.start_rule is None else np.zeros(form.lam.shape, form.dtype)
-        gain, variance = (np.empty(form.lam.shape, form.dtype) for _ in range(2))
-        whole = Response(np.empty(form.mu.shape, form.dtype), direct, gain, variance)
-
-        def work(part: Part) -> None:
-            output = self._output(chain, chain.condensed(problem, part))
-            for target, values in zip(whole, output, strict=True):
-                if target is not None and values is not None:
-                    target[part] = values
-
-        each(work, chain.parts(problem), self.name)
-        return Solution(problem, whole)
+        backend = self.backend(problem, device)
+        scaled = Scaled(problem)
+        prior = problem.prior.fourier
+        require_memory(5 * prior.lam.nbytes, f"The law of shape {prior.grid.shape}")
+        gain = np.empty(prior.lam.shape, np.result_type(prior.lam, 1j))
+        solution = Solution(problem, prior.mu.apply(np.empty_like), gain, np.empty_like(prior.lam))
+        laws = partial(self._law, backend, scaled)
+        backend.tiling(prior.grid).map(solution._put, place, laws, label=self.name)
+        return solution
 
     def law(self, problem: Problem, v: ArrayIn, *, device: str = "cpu") -> Gaussian:
         """The exact law of the chain's output. `solve` keeps the recursion; this keeps nothing.
@@ -110,34 +108,23 @@ class Affine(Sampler):
         Raises:
             DivergenceError: If the chain blows up.
         """
-        v = checks.instance(problem, "problem", Problem).prior.fourier.grid.check(v, "v", copies=4)
-        return self.solve(problem, device=device).law(v)
+        backend = self.backend(problem, device)
+        scaled = Scaled(problem)
+        modes = problem.analyse(v)
+        laws = partial(self._law, backend, scaled)
+        tiling = backend.tiling(scaled.grid)
+        return Gaussian.of(problem.prior.fourier.given(modes, laws, tiling, self.name))
 
-    def run(
-        self, problem: Problem, v: ArrayIn, *, rng: Seed = None, noise: ArrayIn | None = None
-    ) -> NDArray:
-        if noise is not None:
-            self.solve(problem)  # most chains that diverge stay finite
-            return super().run(problem, v, rng=rng, noise=noise)
-        chain = self.chain(problem)
-        form = problem.prior.fourier
-        streams = Streams(rng)
-        result = problem.analyse(v)
-        table = chain.table
+    def _law(self, backend: Backend, scaled: Scaled, part: slice) -> LinearLaw:
+        """The law of y₀, in the image's units."""
+        outcome = backend.solve(scaled.batch(part))
+        if outcome.diverged:
+            raise self.divergence()
+        return scaled.law(outcome.law)
 
-        # Frequencies don't interact, so each block takes all its steps while it is in cache.
-        def work(part: Part) -> None:
-            modes = problem.modes(part)
-            generator = streams(part[0], part[1].start)
-            self._output(chain, modes)
-            y = _draw(modes, chain.start(modes), result[part], generator)
-            for rows in chunks(len(table), 2 * CHUNK // len(y)):
-                z = normal(generator, (rows.stop - rows.start, len(y)), complex)
-                chain.advance(modes, table[rows], y, result[part], z, 1 / np.sqrt(modes.weight))
-            result[part] = y
-
-        each(work, form.grid.parts(min(max(2**20 // len(table), 8), 8192)), self.name)
-        return form.synthesise(result)
+    def _require_stable(self, kernel: ScalarKernel, scaled: Scaled) -> None:
+        tiling = kernel.tiling(scaled.grid)
+        tiling.map(lambda law: None, partial(self._law, kernel, scaled), label=self.name)
 
     def snapshots(
         self, problem: Problem, v: ArrayIn, times: Sequence[int], *, rng: Seed = None
@@ -146,45 +133,42 @@ class Affine(Sampler):
 
         It jumps from each time to the next with the exact joint law, and takes no step between.
         """
-        chain = self.chain(problem)
-        form = problem.prior.fourier
-        streams = Streams(rng)
-        v = problem.analyse(v)
-        steps = len(chain.table)
+        kernel = self.backend(problem)
+        scaled = Scaled(problem)
+        v = scaled.analyse(v)
+        steps = len(self.schedule)
         given = checks.numbers(times, "times").reshape(-1)
         taken = np.array([steps - checks.count(t, "Each of times", 0, steps) for t in given])
-        require_memory(2 * len(taken) * v.nbytes, f"{len(taken)} snapshots of {form.grid.shape}")
+        require_memory(2 * len(taken) * v.nbytes, f"{len(taken)} snapshots of {scaled.grid.shape}")
         out = np.empty((len(taken), *v.shape), v.dtype)
+        noise = ModeNoise(kernel.tiling(scaled.grid), scaled.grid.channels, rng)
+        leap = partial(self._leap, kernel, noise, taken)
+        noise.tiling.map(leap, scaled.batch, v, out, label=self.name)
+        return self._image(scaled.synthesise(out))
 
-        def work(part: Part) -> None:
-            modes = problem.modes(part)
-            generator = streams(part[0], part[1].start)
-            law = chain.start(modes)
-            y = out[taken == 0, *part] = _draw(modes, law, v[part], generator)
-            watched = chain.feels_round_off(modes)
-            jump: Any = None
-            for first, last in itertools.pairwise(sorted({0, steps, *taken})):
-                rows = slice(first, last)
-                jump = chain.continued(jump, chain.jump(modes, rows, watched=watched))
-                law = chain.carry(modes, law, jump, rows)
-                from_zero = chain.carry(modes, Response.zero(modes), jump, rows)
-                y = jump[0] * y + _draw(modes, from_zero, v[part], generator)
-                out[taken == last, *part] = y
-            self._require_stable(chain, modes, law, jump)
-
-        each(work, chain.parts(problem), self.name)
-        return self._image(form.synthesise(out))
-
-    def _output(self, chain: Chain, modes: Modes) -> Response:
-        jump = chain.judged_jump(modes)
-        return self._require_stable(chain, modes, chain.output(modes, jump), jump)
-
-    def _require_stable(
-        self, chain: Chain, modes: Modes, output: Response, jump: NDArray
-    ) -> Response:
-        if chain.diverged(modes, output, jump):
+    def _leap(
+        self,
+        kernel: ScalarKernel,
+        noise: ModeNoise,
+        taken: NDArray,
+        batch: Batch,
+        v: NDArray,
+        out: NDArray,
+    ) -> None:
+        """Put into out[i] the state after taken[i] steps."""
+        white = noise.endless(batch.frequencies)
+        law = kernel.start(batch)
+        y = law.mean(v) + np.sqrt(law.variance) * next(white)
+        out[taken == 0] = y
+        stops = sorted({0, len(self.schedule), *taken})
+        for stop, leap in zip(stops[1:], kernel.leaps(batch, stops), strict=True):
+            transition, growth = leap
+            added = transition.added
+            y = transition.keep * y + added.mean(v) + np.sqrt(added.variance) * next(white)
+            out[taken == stop] = y
+            law = transition.after(law)
+        if limits.excess(batch, law, growth).max() > 1:
             raise self.divergence()
-        return output
 
 
 def no_law(sampler: Sampler) -> TypeError:
@@ -199,8 +183,3 @@ def require_affine(sampler: Any) -> Affine:
     if not isinstance(checks.instance(sampler, "sampler", Sampler), Affine):
         raise no_law(sampler)
     return sampler
-
-
-def _draw(modes: Modes, law: Response, v: NDArray, generator: np.random.Generator) -> NDArray:
-    noise = normal(generator, v.shape, complex) * np.sqrt(law.variance / modes.weight)
-    return law.mean(modes.h, modes.mu, v) + noise

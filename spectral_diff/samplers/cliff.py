@@ -4,19 +4,17 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from spectral_diff.backends.rules import loops
-from spectral_diff.backends.rules.program import Function
-from spectral_diff.engine.pool import chunks, each
+from spectral_diff.backends.rules.guidance import Guidance
 from spectral_diff.model import checks
-from spectral_diff.model.modes import Modes
+from spectral_diff.model.batch import Batch
 from spectral_diff.model.problem import Problem
-from spectral_diff.model.sketch import worst
-from spectral_diff.samplers.chain import Chain
+from spectral_diff.model.ranking import Ranked, modes_at, worst
+from spectral_diff.model.units import Scaled
 from spectral_diff.samplers.guided import Guided
 
 _PRECISION = 1e-6
@@ -62,61 +60,30 @@ def stability_limit(sampler: Guided, problem: Problem) -> float:
 def stability(sampler: Guided, problem: Problem) -> Stability:
     """The safe weight, the weight at which the chain diverges, and what sets each."""
     stiffest = _Stiffest(sampler, problem)
-    grid = problem.prior.fourier.grid
     weight = float(np.max(sampler.weight))
-    safe = math.inf
-    cliff = math.inf
-    index = 0
+    safe = cliff = math.inf
+    cliff_mode = 0
     if stiffest.load:
         safe = 1 / stiffest.load
-        cliff, index = _cliff(stiffest, problem, safe)
-    binding = stiffest.step(), grid.frequency(stiffest.indices[-1])
-    share = weight / cliff if cliff else math.inf
-    return Stability(sampler.name, weight, safe, *binding, cliff, grid.frequency(index), share)
+        cliff, cliff_mode = _cliff(stiffest, safe)
+    grid = stiffest.scaled.grid
+    return Stability(
+        name=sampler.name,
+        weight=weight,
+        safe_weight=safe,
+        step=1 + int(np.argmax(stiffest.guidance.load_by_step(stiffest.mode))),
+        frequency=grid.frequency(stiffest.ranked.indices[-1] % grid.size),
+        cliff_weight=cliff,
+        cliff_frequency=grid.frequency(cliff_mode % grid.size),
+        cliff_share=weight / cliff if cliff else math.inf,
+    )
 
 
-def safe_weights(sampler: Guided, problem: Problem, modes: Modes) -> NDArray:
-    """Each step's largest weight that keeps a ≥ −1 on these modes, t = 1 first."""
-    chain = sampler.replace(weight=1.0).chain(problem, lifts=(load_rule,))
+def safe_weights(sampler: Guided, problem: Problem, batch: Batch) -> NDArray:
+    """Each step's largest weight that keeps a ≥ −1 on a batch in the chain's units, t = 1 first."""
+    guidance = Guidance(sampler.replace(weight=1.0).backend(problem))
     with np.errstate(divide="ignore", over="ignore"):
-        return 1 / _load_by_step(chain, modes)
-
-
-def split_rule(step: Function) -> Function:
-    """The unguided a, what guidance takes off it, b and c."""
-
-    def split(lam: float, g: float, sigma2: float, t: Any) -> tuple[float, float, float, float]:
-        _, b, c = step(lam, g, sigma2, t)
-        lam_t = t.abar * lam + t.u
-        return (t.solver_keep * lam + t.solver_k) / lam_t, b * t.solver_root * lam * g / lam_t, b, c
-
-    return split
-
-
-def load_rule(step: Function) -> Function:
-    """The share of the way from the unguided a down to −1 that guidance takes."""
-
-    def load(lam: float, g: float, sigma2: float, t: Any) -> float:
-        pull = step(lam, g, sigma2, t)[1] * math.sqrt(t.abar) * lam * g
-        return pull / ((t.abar + t.solver_keep) * lam + t.u + t.solver_k)
-
-    return load
-
-
-def _load(chain: Chain, modes: Modes) -> NDArray:
-    out = np.zeros(len(modes.lam))
-    if modes.lam.any():
-        arguments = chain.arguments(modes)
-        chain.step.run(loops.peak, *arguments, chain.table, out)
-        chain.step.trace(*arguments, chain.table, out)
-    return out
-
-
-def _load_by_step(chain: Chain, modes: Modes) -> NDArray:
-    """The largest load on these modes at each step, t = 1 first."""
-    out = np.zeros(len(chain.table))
-    chain.step.run(loops.peak_by_step, *chain.arguments(modes), chain.table, out)
-    return out[::-1]
+        return 1 / guidance.load_by_step(batch)
 
 
 class _Stiffest:
@@ -125,67 +92,48 @@ class _Stiffest:
     def __init__(self, sampler: Guided, problem: Problem) -> None:
         top = np.max(checks.instance(sampler, "sampler", Guided).weight)
         self.sampler = sampler.replace(weight=sampler.weight / top if top else 1.0)
-        self.chain = chain = self.sampler.chain(problem, lifts=(load_rule,))
-        self.parts = chain.parts(problem)
-        self.modes, self.indices, loads = worst(problem, self.parts, partial(_load, chain))
-        self.load = float(loads[-1])
+        self.scaled = Scaled(problem)
+        self.guidance = Guidance(self.sampler.backend(problem))
+        self.tiling = self.guidance.kernel.tiling(self.scaled.grid)
+        self.ranked = worst(self.tiling, self.guidance.load, self.scaled.batch)
+        self.load = float(self.ranked.values[-1])
+        self.mode = modes_at(self.scaled, self.ranked.indices[-1:])
 
-    def step(self) -> int:
-        return 1 + int(np.argmax(_load_by_step(self.chain, self.modes.take(np.array([-1])))))
+    def nearest_to_diverging(self, weight: float) -> Ranked:
+        weighted = self.sampler.replace(weight=weight * self.sampler.weight)
+        backend = weighted.backend(self.scaled.problem)
+        return worst(self.tiling, lambda batch: backend.solve(batch).excess, self.scaled.batch)
 
 
-def _cliff(stiffest: _Stiffest, problem: Problem, safe: float) -> tuple[float, int]:
-    """Scan the weights of the stiffest modes, then of those that err most just under the cliff."""
-    unit = stiffest.sampler
-    excess_by_weight = partial(_excess_by_weight, unit.chain(problem, lifts=(split_rule,)))
+def _cliff(stiffest: _Stiffest, safe: float) -> tuple[float, int]:
+    """Scan the weights of the stiffest modes, then of those that err most just under the cliff.
+
+    Returns the cliff, and the flat index of the mode that sets it.
+    """
+    excess_by_weight = stiffest.guidance.excess_by_weight
     cliff = safe
-    while excess_by_weight(stiffest.modes.take(np.array([-1])), np.array([cliff]))[0] <= 1:
+    while excess_by_weight(stiffest.mode, np.array([cliff]))[0] <= 1:
         cliff *= 1.5
-    suspects = stiffest.modes
-    indices = stiffest.indices
-    index = indices[-1]
+    suspects = stiffest.ranked.indices
+    culprit = suspects[-1]
     checked = math.inf  # the last cliff under which the whole spectrum was searched
     while True:
-        for i in _distinct(suspects):
-            first = _first_past_one(
-                partial(excess_by_weight, suspects.take(np.array([i]))), 0, cliff
-            )
+        for index in suspects[_distinct(modes_at(stiffest.scaled, suspects))]:
+            mode = modes_at(stiffest.scaled, np.array([index]))
+            first = _first_past_one(partial(excess_by_weight, mode), 0, cliff)
             if first is not None and first < (1 - _PRECISION) * cliff:
                 cliff = first
-                index = indices[i]
+                culprit = index
         if cliff in (checked, 0):
-            return cliff, index
+            return cliff, culprit
         checked = cliff
-        under = unit.replace(weight=(1 - 2 * _PRECISION) * cliff * unit.weight).chain(problem)
-        suspects, indices, _ = worst(problem, stiffest.parts, partial(_excess, under))
+        suspects = stiffest.nearest_to_diverging((1 - 2 * _PRECISION) * cliff).indices
 
 
-def _excess(chain: Chain, modes: Modes) -> NDArray:
-    jump = chain.judged_jump(modes)
-    return chain.excess(modes, chain.output(modes, jump), jump)
-
-
-def _excess_by_weight(chain: Chain, mode: Modes, weights: NDArray) -> NDArray:
-    """One mode's `Chain.excess` at each weight, from a chain of `split_rule`."""
-    lam, g, sigma2 = chain.arguments(mode)
-    jump = np.empty((4, len(weights)))
-
-    def work(block: slice) -> None:
-        out = np.empty(jump[:, block].shape)
-        chain.step.run(loops.rescaled, lam[0], g[0], sigma2, chain.table, weights[block], out)
-        jump[:, block] = out
-
-    each(work, chunks(len(weights), max(2**22 // len(chain.table), 8)))
-    copies = mode.take(np.zeros(len(weights), int))
-    with np.errstate(all="ignore"):
-        jump[2] *= chain.data_range**2
-        return chain.excess(copies, chain.output(copies, jump), jump)
-
-
-def _distinct(modes: Modes) -> NDArray:
+def _distinct(modes: Batch) -> NDArray:
     """The positions of the last few modes that differ in λ or g, the last first."""
-    firsts = np.unique([modes.lam[::-1], modes.g[::-1]], axis=1, return_index=True)[1]
-    return len(modes.lam) - 1 - np.sort(firsts)[:_SUSPECTS]
+    firsts = np.unique([modes.lam[0, ::-1], modes.g[::-1]], axis=1, return_index=True)[1]
+    return len(modes.g) - 1 - np.sort(firsts)[:_SUSPECTS]
 
 
 def _first_past_one(

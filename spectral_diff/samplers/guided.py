@@ -1,36 +1,20 @@
 """The third level: guidance by a Gaussian guess at v given y_t. DPS, ΠGDM and CGDM."""
 
 import math
+from functools import partial
 from typing import Any, ClassVar
 
-import numpy as np
 from numpy.typing import NDArray
 
-from spectral_diff.backends.rules.program import Function, Rule
+from spectral_diff.backends.rules.guidance import Guidance, gain_rule, step_rule
+from spectral_diff.backends.rules.rule import Function, Rule
 from spectral_diff.model.checks import ArrayIn
 from spectral_diff.model.problem import Problem
+from spectral_diff.model.units import Scaled
 from spectral_diff.samplers.affine import Affine
-from spectral_diff.samplers.chain import ABAR_PREV
 from spectral_diff.samplers.sampler import Params
 from spectral_diff.samplers.schedule import Schedule
 from spectral_diff.samplers.solvers import DDPM, Solver
-
-
-def covariance_rule(covariance: Function) -> Rule:
-    return Rule(covariance, "covariance", ("C_t",), positive=True)
-
-
-def guided_step(covariance: Function) -> Function:
-    """The step rule of a covariance rule; `solvers` gives the formula."""
-
-    def step(lam: float, g: float, sigma2: float, t: Any) -> tuple[float, float, float]:
-        lam_t = t.abar * lam + t.u
-        root = t.solver_root
-        # A covariance that is not positive divides by zero here, and is traced from the result.
-        b = t.solver_q * t.weight * root * lam / max(lam_t * covariance(lam, g, sigma2, t), 0.0)
-        return (t.solver_keep * lam + t.solver_k - b * root * lam * g) / lam_t, b, t.solver_c
-
-    return step
 
 
 class Guided(Affine):
@@ -46,7 +30,7 @@ class Guided(Affine):
     solver: Solver
     limits: ClassVar = {"weight": (0, math.inf)}
     _options = (*Affine._options, "solver")
-    _lifts = (guided_step,)
+    _lifts = (gain_rule, step_rule)
     _guided = True
 
     def __init__(
@@ -63,7 +47,7 @@ class Guided(Affine):
         if "weight" in (params or {}):
             raise ValueError("params cannot have an entry 'weight'. Pass it as `weight=`.")
         self._setup(
-            covariance_rule(covariance),
+            Rule(covariance, "covariance", ("C_t",), positive=True),
             {"weight": weight, **(params or {})},
             solver=solver or DDPM(),
             start=start,
@@ -85,18 +69,11 @@ class Guided(Affine):
 
     def score(self, problem: Problem, v: ArrayIn, y: ArrayIn, t: int) -> NDArray:
         """The guided score s_t at the image y, as a gradient in the image's units."""
-        chain = self.chain(problem)
-        table = self._row(t)
-        # The score is itself a step: the one whose solver keeps nothing of y and adds no noise.
-        table[0, [self._fields.index(f"solver_{x}") for x in ("keep", "k", "q")]] = 0, -1, 1
-        form = problem.prior.fourier
-        state = problem.analyse(y, "y")
-        silence = np.broadcast_to(0j, (1, *state.shape))
-        self._advance(chain, problem, table, state, problem.analyse(v), silence)
-        state[:, : form.mu.shape[1]] -= math.sqrt(table[0, ABAR_PREV]) * form.mu
-        if problem.data_range != 1:
-            state *= problem.data_range**-2
-        return self._image(form.synthesise(state))
+        scaled = Scaled(problem)
+        score = partial(Guidance(self.backend(problem)).score, self._row(t))
+        modes = scaled.analyse(y, "y")
+        scaled.grid.tiling().fill(modes, score, scaled.batch, modes, scaled.analyse(v))
+        return self._image(scaled.synthesise(modes, power=-1))
 
 
 def dps(lam: float, g: float, sigma2: float, t: Any) -> float:

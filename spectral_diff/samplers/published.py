@@ -1,24 +1,18 @@
-"""Published samplers, as their released code runs them, without clipping or learned variances."""
+"""Published affine samplers, as their released code runs them, without clipping."""
 
 import math
-from typing import Any, ClassVar, NoReturn
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from spectral_diff.engine.arrays import power
-from spectral_diff.engine.pool import each
+from spectral_diff.backends.rules.rule import sees_cut
 from spectral_diff.model import checks
 from spectral_diff.model.checks import ArrayIn
-from spectral_diff.model.grid import Part
 from spectral_diff.model.problem import Problem
-from spectral_diff.samplers.affine import Affine, no_law
-from spectral_diff.samplers.chain import Chain, sees_cut
+from spectral_diff.samplers.affine import Affine
 from spectral_diff.samplers.cutoff import cut_frequencies
-from spectral_diff.samplers.guided import covariance_rule, guided_step
-from spectral_diff.samplers.sampler import Sampler
 from spectral_diff.samplers.schedule import Schedule
-from spectral_diff.samplers.solvers import DDPM
 
 Step = tuple[float, float, float]
 Start = tuple[float, float, float, float]
@@ -144,29 +138,30 @@ class DDNM(DDRM):
 
 def daps(lam: float, g: float, sigma2: float, t: Any) -> Step:
     level2 = t.u / t.abar
-    above = 1.0
-    below = 1.0
+    # Five Euler steps of the probability flow multiply a mode by above/below.
+    above = below = 1.0
     level = math.sqrt(level2)
-    for lower in (t.solver_1, t.solver_2, t.solver_3, t.solver_4, t.solver_5):  # Euler steps
-        above = above * (lam + level * lower)
-        below = below * (lam + level * level)
+    for lower in (t.solver_1, t.solver_2, t.solver_3, t.solver_4, t.solver_5):
+        above *= lam + level * lower
+        below *= lam + level * level
         level = lower
     delta = t.rate * t.solver_decay
     q = 1 - delta * (2 * g / t.tau**2 + 1 / level2)
     # qᴷ, Σ qʲ and Σ q²ʲ over j < K, by doubling: q comes within 1e-8 of −1, where quotients fail.
-    last = 1.0
-    first = 0.0
-    second = 0.0
+    q_power = 1.0
+    sum_of_powers = sum_of_squares = 0.0
     for shift in range(9, -1, -1):
-        last, first, second = last * last, first * (1 + last), second * (1 + last * last)
+        sum_of_powers *= 1 + q_power
+        sum_of_squares *= 1 + q_power * q_power
+        q_power *= q_power
         bit = float(int(t.langevin_steps) >> shift & 1)
-        first = first + bit * last
-        second = second + bit * last * last
-        last *= q if bit else 1.0
+        sum_of_powers += bit * q_power
+        sum_of_squares += bit * q_power * q_power
+        q_power *= q if bit else 1.0
     root = math.sqrt(t.abar_prev)
-    a = root / math.sqrt(t.abar) * (delta * first / level2 + last) * above / below
-    noise = math.sqrt(2 * t.abar_prev * delta * second + t.u_prev)
-    return a, 2 * root * delta * first / t.tau**2, noise
+    a = root / math.sqrt(t.abar) * (delta * sum_of_powers / level2 + q_power) * above / below
+    noise = math.sqrt(2 * t.abar_prev * delta * sum_of_squares + t.u_prev)
+    return a, 2 * root * delta * sum_of_powers / t.tau**2, noise
 
 
 def daps_start(lam: float, g: float, sigma2: float, t: Any) -> Start:
@@ -206,59 +201,6 @@ class DAPS(Affine):
         decay = 1 - 0.99 * np.arange(steps)[::-1] / (steps + 1)
         levels = {f"solver_{i}": inner[i] for i in range(1, 6)}
         return self.schedule.columns() | levels | {"solver_decay": decay}
-
-
-def unit_covariance(lam: float, g: float, sigma2: float, t: Any) -> float:
-    return 1.0
-
-
-class ReleasedDPS(Sampler):
-    """DPS as released (DPS2022/diffusion-posterior-sampling): a DDPM step − ζ ∇‖v − A x̂₀‖.
-
-    The norm is not squared, so the step is divided by it. That couples all frequencies: the chain
-    can be run, but has no Gaussian law. Its guidance moves y by a bounded amount, so a large `zeta`
-    gives a poor image and not a `DivergenceError`.
-    """
-
-    limits: ClassVar = {"zeta": (0, math.inf)}
-    _lifts = (guided_step,)
-
-    def __init__(
-        self, zeta: ArrayIn = 0.3, *, schedule: Schedule | None = None, name: str = "Released DPS"
-    ) -> None:
-        self._setup(covariance_rule(unit_covariance), {"zeta": zeta}, schedule=schedule, name=name)
-
-    def _columns(self) -> dict[str, NDArray]:
-        ones = np.ones(len(self.schedule))
-        return DDPM(final_noise=False).columns(self.schedule) | {"solver_q": ones, "weight": ones}
-
-    def _advance(
-        self, chain: Chain, problem: Problem, table: NDArray, y: NDArray, v: NDArray, z: NDArray
-    ) -> None:
-        for row, noise in zip(table, z, strict=True):
-            t = dict(zip(self._fields, row, strict=True))
-            norm = _residual_norm(problem, t["abar"], t["u"], y, v)
-            t["weight"] = t["zeta"] / norm if norm else 0.0
-            super()._advance(chain, problem, np.array([list(t.values())]), y, v, noise[None])
-
-    def law(self, *arguments: Any, **options: Any) -> NoReturn:
-        """Raise a TypeError that says why there is none."""
-        raise no_law(self)
-
-    solve = law
-
-
-def _residual_norm(problem: Problem, abar: float, u: float, y: NDArray, v: NDArray) -> float:
-    """‖v − A x̂₀(y)‖, in the chain's units."""
-
-    def work(part: Part) -> float:
-        modes = problem.modes(part)
-        centred = y[part].copy()
-        centred[: len(modes.mu)] -= math.sqrt(abar) * modes.mu
-        jacobian = math.sqrt(abar) * modes.lam / (abar * modes.lam + u * problem.data_range**2)
-        return (modes.weight * power(modes.residual(v[part]) - modes.h * jacobian * centred)).sum()
-
-    return math.sqrt(sum(each(work, problem.prior.fourier.grid.parts()))) / problem.data_range
 
 
 def _or(defaults: dict[str, Any], options: dict[str, Any]) -> dict[str, Any]:

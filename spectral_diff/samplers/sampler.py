@@ -3,25 +3,28 @@
 import copy
 import keyword
 import math
-from collections.abc import Iterator, Mapping
-from dataclasses import replace
+from collections.abc import Mapping
+from contextlib import closing
+from functools import partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from spectral_diff.backends.rules.program import HIDDEN, Lift, Rule
+from spectral_diff.backends.interface import DivergenceError
+from spectral_diff.backends.rules.kernel import ScalarKernel
+from spectral_diff.backends.rules.program import compile_rule
+from spectral_diff.backends.rules.rule import HIDDEN, Lift, Rule
 from spectral_diff.engine.arrays import magnitude
 from spectral_diff.engine.console import printable
-from spectral_diff.engine.noise import Seed, Streams, white
-from spectral_diff.engine.pool import CHUNK, chunks, each
-from spectral_diff.engine.progress import progress
+from spectral_diff.engine.noise import Seed
 from spectral_diff.model import checks
+from spectral_diff.model.batch import Batch
 from spectral_diff.model.checks import ArrayIn
 from spectral_diff.model.frozen import Frozen, read_only
-from spectral_diff.model.grid import Part
 from spectral_diff.model.problem import Problem
-from spectral_diff.samplers.chain import Chain, DivergenceError
+from spectral_diff.model.units import Scaled
+from spectral_diff.samplers.noises import Noise, one_step, whole_run
 from spectral_diff.samplers.schedule import Schedule
 from spectral_diff.samplers.solvers import Solver
 
@@ -44,6 +47,7 @@ class Sampler(Frozen):
     _options: ClassVar[tuple[str, ...]] = ("name", "schedule", "start")
     _lifts: ClassVar[tuple[Lift, ...]] = ()  # what turns `_rule` into a step rule
     _guided: ClassVar[bool] = False
+    _couples_frequencies: ClassVar[bool] = False
     _rule: Rule
     _start: Rule | None = None
     _params: dict[str, Any]
@@ -128,12 +132,17 @@ class Sampler(Frozen):
         other._change(changes)
         return other
 
-    def chain(self, problem: Problem, device: str = "cpu", lifts: tuple[Lift, ...] = ()) -> Chain:
-        data_range = checks.instance(problem, "problem", Problem).data_range
-        step = self._rule.program(self._fields, *self._lifts, *lifts)
-        start = None if self._start is None else self._start.program(self._fields)
-        traits = self._guided, self._noisy, self._cut(problem)
-        return Chain(step, start, self._table, data_range, *traits, device)
+    def backend(self, problem: Problem, device: str = "cpu") -> ScalarKernel:
+        checks.instance(problem, "problem", Problem)
+        return ScalarKernel(
+            step=compile_rule(self._rule, self._fields, *self._lifts),
+            start_rule=None if self._start is None else compile_rule(self._start, self._fields),
+            table=self._table,
+            guided=self._guided,
+            noisy=self._noisy,
+            cut=self._cut(problem),
+            device=device,
+        )
 
     def run(
         self, problem: Problem, v: ArrayIn, *, rng: Seed = None, noise: ArrayIn | None = None
@@ -151,18 +160,17 @@ class Sampler(Frozen):
         Raises:
             DivergenceError: If the chain blows up.
         """
-        chain = self.chain(problem)
-        form = problem.prior.fourier
-        v = problem.analyse(v)
+        scaled = Scaled(problem)
+        kernel = self.backend(problem)
+        v = scaled.analyse(v)
+        as_images = self._couples_frequencies
+        noises = whole_run(problem, len(self.schedule), rng, noise, as_images, self.name)
+        self._require_stable(kernel, scaled)
         y = np.empty(v.shape, complex)
-        with progress(self.name, len(chain.table)) as report:
-            for batch, z in _noise(problem, len(chain.table) + 1, rng, noise):
-                if batch.start == 0:
-                    self._begin(chain, problem, y, v, z[0])
-                else:
-                    self._advance(chain, problem, chain.table[batch.start - 1 :][: len(z)], y, v, z)
-                report(batch.stop)
-        return self._image(form.synthesise(y.astype(v.dtype, copy=False)))
+        with closing(noises):
+            for stretch in noises:
+                self._advance(kernel, scaled, stretch, y, v)
+        return self._image(scaled.synthesise(y.astype(v.dtype, copy=False)))
 
     def step(
         self,
@@ -178,39 +186,26 @@ class Sampler(Frozen):
 
         y is in the image's units. `noise` is a standard normal image, drawn from `rng` if left out.
         """
-        chain = self.chain(problem)
-        form = problem.prior.fourier
-        table = self._row(t)
-        state = problem.analyse(y, "y")
-        v = problem.analyse(v)
-        if noise is None:
-            z = replace(form, lam=np.broadcast_to(1.0, state.shape), mu=state[:, :0]).draw(1, rng)
-        else:
-            ((_, z),) = _noise(problem, 1, rng, form.grid.check(noise, "noise")[None])
-        self._advance(chain, problem, table, state, v, z)
-        return self._image(form.synthesise(state))
+        scaled = Scaled(problem)
+        row = self._row(t)
+        y = scaled.analyse(y, "y")
+        v = scaled.analyse(v)
+        stretch = one_step(problem, row, rng, noise, y.real.dtype)
+        self._advance(self.backend(problem), scaled, stretch, y, v)
+        return self._image(scaled.synthesise(y))
 
-    def _row(self, t: int) -> NDArray:
-        return self._table[[-checks.count(t, "t", 1, len(self._table))]]
+    def _row(self, t: int) -> int:
+        """The row of the table that takes y_t to y_{t−1}."""
+        return len(self._table) - checks.count(t, "t", 1, len(self._table))
 
-    def _begin(self, chain: Chain, problem: Problem, y: NDArray, v: NDArray, z: NDArray) -> None:
-        def work(part: Part) -> None:
-            modes = problem.modes(part)
-            start = chain.start(modes)
-            y[part] = start.mean(modes.h, modes.mu, v[part]) + np.sqrt(start.variance) * z[part]
-
-        each(work, problem.prior.fourier.grid.parts())
+    def _require_stable(self, kernel: ScalarKernel, scaled: Scaled) -> None:
+        """Raise a DivergenceError if the chain is known to diverge. Most that do stay finite."""
 
     def _advance(
-        self, chain: Chain, problem: Problem, table: NDArray, y: NDArray, v: NDArray, z: NDArray
+        self, kernel: ScalarKernel, scaled: Scaled, noise: Noise, y: NDArray, v: NDArray
     ) -> None:
-        """Take the steps in `table` on the modes y, in place."""
-        each(
-            lambda part: chain.advance(
-                problem.modes(part), table, y[part], v[part], z[:, *part], 1
-            ),
-            problem.prior.fourier.grid.parts(),
-        )
+        """Take the modes y, in place, through the stretch of the chain that `noise` drives."""
+        noise.tiling.map(partial(_follow, kernel, noise), scaled.batch, y, v, label=noise.label)
 
     def _image(self, image: NDArray) -> NDArray:
         if not math.isfinite(magnitude(image)):
@@ -243,28 +238,11 @@ class Sampler(Frozen):
         return printable(f"{self.name}({settings})")
 
 
-def _noise(
-    problem: Problem, count: int, rng: Seed, noise: ArrayIn | None
-) -> Iterator[tuple[slice, NDArray]]:
-    """The modes of `count` white images in batches, of which the first holds one image."""
-    form = problem.prior.fourier
-    shape = problem.prior.shape
-    if noise is not None:
-        if rng is not None:
-            raise ValueError("Both rng and noise were given. Pass one of them.")
-        noise = checks.array(noise, "noise")
-        if noise.shape != (count, *shape):
-            raise ValueError(
-                f"noise must have shape {(count, *shape)}, an image for the start and one for "
-                f"each step; got {noise.shape}."
-            )
-    streams = Streams(rng)
-    later = chunks(count - 1, 4 * CHUNK // math.prod(shape))
-    for batch in [slice(0, 1), *(slice(b.start + 1, b.stop + 1) for b in later)]:
-        if noise is None:
-            yield (
-                batch,
-                form.analyse(white(streams, batch.start, (batch.stop - batch.start, *shape))),
-            )
+def _follow(kernel: ScalarKernel, noise: Noise, batch: Batch, y: NDArray, v: NDArray) -> None:
+    for c, first, z, scale in noise.pieces(batch.frequencies):
+        modes = batch.channel(c)
+        if first == 0:
+            start = kernel.start(modes)
+            y[c] = start.mean(v[c]) + np.sqrt(start.variance) * scale * z[0]
         else:
-            yield batch, form.analyse(noise[batch])
+            kernel.advance(modes, slice(first - 1, first - 1 + len(z)), y[c], v[c], z, scale)

@@ -3,26 +3,27 @@
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import partial
 from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
-from spectral_diff.analysis import bands as banded
 from spectral_diff.analysis.audit.estimate import Estimate
+from spectral_diff.analysis.audit.evidence import radii
 from spectral_diff.analysis.audit.evidence.colours import by_colour
 from spectral_diff.analysis.audit.evidence.finding import Finding
 from spectral_diff.analysis.audit.evidence.frequencies import by_frequency, by_orientation
 from spectral_diff.analysis.audit.evidence.places import by_place
-from spectral_diff.analysis.audit.moments import Moments
-from spectral_diff.analysis.bands import Band
+from spectral_diff.analysis.audit.moments import Moments, Seen
+from spectral_diff.analysis.bands import BANDS, Band, band_numbers
 from spectral_diff.analysis.table import Table
 from spectral_diff.engine.console import printable
-from spectral_diff.engine.pool import summed
+from spectral_diff.engine.pool import Sums
 from spectral_diff.model import checks
 from spectral_diff.model.checks import ArrayIn
-from spectral_diff.model.grid import Part
 from spectral_diff.model.problem import Problem
+from spectral_diff.model.tiling import weighted_sum
 from spectral_diff.samplers.affine import Affine, require_affine
 
 LEVEL = 0.01  # half goes to the bands, and half to all the other tests
@@ -101,12 +102,12 @@ def audit(
         reference: Judge against this sampler's exact law, not against the posterior.
         tolerance: Pass if W₂ is surely below this and fail if surely above, whatever the p-value.
     """
-    form = checks.instance(problem, "problem", Problem).prior.fourier
+    prior = checks.instance(problem, "problem", Problem).prior.fourier
     if tolerance is not None:
         tolerance = checks.scale(tolerance, "tolerance")
-    v = form.grid.check(v, "v", copies=3).astype(float, copy=False)
+    v = prior.grid.check(v, "v", copies=3).astype(float, copy=False)
     if reference is None:
-        exact = problem.conditioned(form.analyse(v))
+        exact = problem.conditioned(prior.analyse(v))
     else:
         exact = require_affine(reference).law(problem, v).fourier
     moments = Moments(samples, exact)
@@ -131,9 +132,9 @@ def assert_samples(
 
 
 def _judged(moments: Moments, tolerance: float | None) -> Audit:
-    numbers = banded.band_numbers(moments.law.grid)
+    numbers = band_numbers(moments.law.grid)
     sums, outside, leaked = _band_sums(moments, numbers)
-    bands, scores = banded.scored(sums, moments.count, moments.law.grid)
+    bands, scores = radii.scored(sums, moments.count, moments.law.grid)
     places = by_place(moments)
     in_colour, coupling = by_colour(moments, numbers)
     coupling += places.coupling
@@ -141,7 +142,7 @@ def _judged(moments: Moments, tolerance: float | None) -> Audit:
     tests += [*places.findings, *moments.normality.findings()]
     findings = [x for x in tests if x.p_value * len(tests) < LEVEL / 2]
 
-    explained = banded.explained(sums, moments.count)
+    explained = radii.explained(sums, moments.count)
     p_value, clauses = _account(bands, scores, explained, findings, len(tests))
     if leaked:
         leak = f"a part of norm {outside:.2g} off the prior's support"
@@ -165,7 +166,7 @@ def _judged(moments: Moments, tolerance: float | None) -> Audit:
     verdict: Verdict = "pass" if p_value >= LEVEL else "fail"
     needed = None
     if tolerance is not None:
-        verdict = "pass" if high <= tolerance else "fail" if low > tolerance else "inconclusive"
+        verdict = _against(tolerance, low, high)
         if verdict != "inconclusive":
             side = "within" if verdict == "pass" else "above"
             summary = f"W2 is {side} the tolerance of {tolerance:g}; {summary}"
@@ -194,6 +195,12 @@ def _judged(moments: Moments, tolerance: float | None) -> Audit:
     )
 
 
+def _against(tolerance: float, low: float, high: float) -> Verdict:
+    if high <= tolerance:
+        return "pass"
+    return "fail" if low > tolerance else "inconclusive"
+
+
 def _account(
     bands: list[Band], scores: NDArray, explained: float, findings: list[Finding], tests: int
 ) -> tuple[float, list[str]]:
@@ -201,9 +208,9 @@ def _account(
 
     Below LEVEL, the bands and the other tests each count double. Above it the bands alone speak.
     """
-    in_bands = banded.combined(scores)
+    in_bands = radii.combined(scores)
     p_value = min(in_bands + min(in_bands, LEVEL / 2), 1.0)
-    clauses = banded.clauses(bands, scores) if p_value < LEVEL else []
+    clauses = radii.clauses(bands, scores) if p_value < LEVEL else []
     clauses += _beyond(findings, explained if clauses else None)
     return float(min([p_value, *(2 * tests * x.p_value for x in findings)])), clauses
 
@@ -222,20 +229,7 @@ def _beyond(findings: list[Finding], explained: float | None) -> list[str]:
 
 def _band_sums(moments: Moments, numbers: NDArray) -> tuple[NDArray, float, bool]:
     """The bands' sums, a sample's norm outside them, and whether exact samples would have less."""
-    law = moments.law
-    floor = moments.floor
-
-    def work(part: Part) -> dict:
-        shift, s2 = moments.at(part)
-        lam = law.lam[part]
-        weight = law.grid.weights(part[1])
-        sums = banded.group_sums(shift, s2, lam, weight, numbers[part[1]], banded.BANDS, floor)
-        off = np.flatnonzero(lam <= floor)
-        error = shift[off] + s2[off] * (1 - 1 / moments.count)
-        hidden = (weight[off] * lam[off]).sum()
-        return {"bands": sums, "hidden": hidden, "outside": (weight[off] * error).sum()}
-
-    total = summed(work, law.grid.parts())
+    total = moments.tiling.sum(partial(_part_sums, moments), moments.at, numbers)
     if total["hidden"] and not total["bands"][0].any():
         raise ValueError(
             "The reference's spread is lost in the round-off of these samples. "
@@ -243,3 +237,13 @@ def _band_sums(moments: Moments, numbers: NDArray) -> tuple[NDArray, float, bool
         )
     allowance = 30 * total["hidden"] + (32 * moments.round_off) ** 2 * moments.energy
     return total["bands"], math.sqrt(total["outside"]), not total["outside"] <= allowance
+
+
+def _part_sums(moments: Moments, seen: Seen, numbers: NDArray) -> Sums:
+    hidden = seen.lam <= moments.floor
+    error = seen.shift + seen.variance * (1 - 1 / moments.count)
+    return Sums(
+        bands=radii.group_sums(seen, numbers, BANDS, moments.floor),
+        hidden=weighted_sum(np.where(hidden, seen.lam, 0), seen.weight),
+        outside=weighted_sum(np.where(hidden, error, 0), seen.weight),
+    )

@@ -2,15 +2,15 @@
 
 import math
 from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from spectral_diff.analysis.audit.moments import Moments
+from spectral_diff.analysis.audit.moments import Moments, Seen
 from spectral_diff.engine.arrays import magnitude
 from spectral_diff.engine.jit import kernel
-from spectral_diff.engine.pool import each
-from spectral_diff.model.grid import Part
 
 Z99 = 2.5758293035489
 FEWEST = 4  # samples with which the estimate's assumption can be tested
@@ -52,30 +52,30 @@ class Estimate:
 
     @classmethod
     def of(cls, moments: Moments) -> "Estimate":
-        law = moments.law
         count = moments.count
         if count < 2:
             return cls(count)
+        tiling = moments.tiling
+        by_part = tiling.map(partial(_part_terms, count), moments.at, tiling.real)
+        terms = _Terms(*np.concatenate(by_part).T)  # each holds a value per part and kind of mode
 
-        def work(part: Part) -> NDArray:
-            shift, s2 = moments.at(part)
-            lam = law.lam[part]
-            weight = law.grid.weights(part[1])
-            real = law.grid.real_in(part[1])
-            single = _terms(shift[real], s2[real], lam[real], weight[real], count, 1)
-            weight[real] = 0
-            return np.array([single, _terms(shift, s2, lam, weight, count, 2)])
-
-        terms = np.concatenate(each(work, law.grid.parts()))
-        square, variance, fast, error, truth = terms[:, :-2].sum(axis=0).tolist()
+        fast = float(terms.variance_if_exact.sum())
+        slow = max(float(terms.variance.sum()) - fast, 0.0)
         # Drawn apart, a sample and the truth differ by E|x − μ|² + tr Σ. The first term is least
         # certain if one mode holds all of it.
-        ceiling = math.sqrt(error / _chi_square_floor(count) + truth)
-        outlier, largest = terms[:, -2:].max(axis=0).tolist()
-        luck = Z99**2 * magnitude(law.lam) / count
+        apart = terms.error.sum() / _chi_square_floor(count) + terms.true_variance.sum()
+        luck = Z99**2 * magnitude(moments.law.lam) / count
         if count < FEWEST:  # too few to tell a bias from the luck of a mode with a wide spread
-            luck = max(luck, largest)
-        return cls(count, square, max(variance - fast, 0.0), fast, outlier, luck, ceiling)
+            luck = max(luck, float(terms.largest_error.max()))
+        return cls(
+            count=count,
+            square=float(terms.square.sum()),
+            slow=slow,
+            fast=fast,
+            outlier=float(terms.outlier.max()),
+            luck=luck,
+            ceiling=math.sqrt(apart),
+        )
 
     @property
     def low(self) -> float:
@@ -98,75 +98,121 @@ class Estimate:
         if self.count < 2:
             return FEWEST
         # While the interval straddles the tolerance, a wide gap to it is not to be believed.
-        square = np.float64(tolerance) ** 2
-        room = np.clip(abs(self.square / square - 1), 0.02, 0.5) * square / (2 * Z99)
+        limit = np.float64(tolerance) ** 2
+        gap = np.clip(abs(self.square / limit - 1), 0.02, 0.5) * limit
+        deviation = gap / (2 * Z99)  # that the estimate must come down to
         fast = self.fast + coupling.variance + np.square(self.luck / Z99)
-        factor = (self.slow + np.hypot(self.slow, 2 * np.sqrt(fast) * room)) / (2 * room**2)
-        return max(math.ceil(np.fmin(self.count * factor, 1e18)), 2 * self.count, FEWEST)
+        # The factor on the count that solves slow/factor + fast/factor² = deviation².
+        root = np.hypot(self.slow, 2 * np.sqrt(fast) * deviation)
+        factor = (self.slow + root) / (2 * deviation**2)
+        needed = math.ceil(np.fmin(self.count * factor, 1e18))
+        return max(needed, 2 * self.count, FEWEST)
 
 
-def _terms(
-    shift: NDArray, s2: NDArray, target: NDArray, weight: NDArray, n: int, parts: int
-) -> NDArray:
-    """What `Estimate.of` needs from the modes that each hold `parts` real numbers.
+class _Terms(NamedTuple):
+    """What some modes add to an estimate. The last two are maxima, and the others are sums.
 
-    Five sums: W₂², its variance, that variance for exact samples, the mean of |x − μ|², and tr Σ.
-    Then the two maxima of `_mode_sums`.
-
-    A mode adds |b|² + (√V − √target)². Its sample deviation s has E s = c√V and a χ law with k
-    degrees of freedom, which gives an unbiased estimate of each power of V.
+    Attributes:
+        square: W₂².
+        variance: The variance of that.
+        variance_if_exact: What that variance would be for exact samples.
+        error: The samples' mean of |x − μ|².
+        true_variance: tr Σ.
+        outlier: How far a mode's W₂² rises, if its deviation or its bias is at its upper limit.
+        largest_error: A mode's squared error.
     """
-    k = (n - 1) * parts
-    c = chi_mean(k)
-    a = 1 - 1 / n
-    inflation = _chi_square_floor(k) ** -0.5
-    wander = Z99 * inflation / math.sqrt(n * parts)
-    sums, maxima = _mode_sums(shift, s2, target, weight, inflation, wander)
-    shifts, variances, mixed, targets, shift_s2, s4, mixed_s2, target_s2, target2 = sums
-    error = shifts + a * variances
-    square = error - 2 * mixed / c + targets
-    # The variance is linear in V², V^1.5 √target, V·target and |b|² V. Each conjugate copy moves
-    # with its twin, hence the factor `parts`.
-    v2 = s4 / (1 + 2 / k)
-    factors = 2 / n**2 + 2 * parts * a**2 / k, -4 * parts * a / k, 4 * parts * (c**-2 - 1)
-    variance = np.dot(factors, [v2, mixed_s2 / (c * (1 + 1 / k)), target_s2])
-    variance += 4 / n * (shift_s2 - v2 / n)
-    return np.array([square, variance, sum(factors) * target2, error, targets, *parts * maxima])
+
+    square: NDArray
+    variance: NDArray
+    variance_if_exact: NDArray
+    error: NDArray
+    true_variance: NDArray
+    outlier: NDArray
+    largest_error: NDArray
+
+
+def _part_terms(count: int, seen: Seen, real: NDArray) -> NDArray:
+    real_modes, complex_modes = seen.split(real)
+    return np.array([_terms(real_modes, count, 1), _terms(complex_modes, count, 2)])
+
+
+def _terms(seen: Seen, count: int, numbers: int) -> _Terms:
+    """For modes that each hold so many real `numbers`.
+
+    A mode with the bias b and the variance V adds |b|² + (√V − √λ)². Its sample deviation s has a χ
+    law, with E s = chi·√V. That gives an unbiased estimate of each power of V.
+    """
+    freedom = (count - 1) * numbers
+    chi = chi_mean(freedom)
+    biased = 1 - 1 / count  # turns the unbiased variance into the mean square about the mean
+    inflation = _chi_square_floor(freedom) ** -0.5
+    wander = Z99 * inflation / math.sqrt(count * numbers)
+    sums = _Sums(*_mode_sums(seen, inflation, wander))
+
+    error = sums.shift + biased * sums.s2
+    square = error - 2 * sums.cross / chi + sums.lam
+
+    # The variance is linear in V², V^1.5 √λ, V λ and |b|² V. Each conjugate copy moves with its
+    # twin, hence the factor `numbers`.
+    of_v2 = 2 / count**2 + 2 * numbers * biased**2 / freedom
+    of_v_cross = -4 * numbers * biased / freedom
+    of_v_lam = 4 * numbers * (chi**-2 - 1)
+    v2 = sums.s2_s2 / (1 + 2 / freedom)
+    v_cross = sums.s2_cross / (chi * (1 + 1 / freedom))
+    v_bias2 = sums.s2_shift - v2 / count
+    variance = of_v2 * v2 + of_v_cross * v_cross + of_v_lam * sums.s2_lam + 4 / count * v_bias2
+    return _Terms(
+        square=square,
+        variance=variance,
+        variance_if_exact=(of_v2 + of_v_cross + of_v_lam) * sums.lam_lam,
+        error=error,
+        true_variance=sums.lam,
+        outlier=numbers * sums.outlier,
+        largest_error=numbers * sums.largest_error,
+    )
+
+
+class _Sums(NamedTuple):
+    """Weighted sums over modes, and then two maxima. Two names joined stand for their product.
+
+    `shift` is |mean error|², `s2` is the sample variance, and `cross` is s √λ.
+    """
+
+    shift: NDArray
+    s2: NDArray
+    cross: NDArray
+    lam: NDArray
+    s2_shift: NDArray
+    s2_s2: NDArray
+    s2_cross: NDArray
+    s2_lam: NDArray
+    lam_lam: NDArray
+    outlier: NDArray
+    largest_error: NDArray
 
 
 @kernel
-def _mode_sums(
-    shift: NDArray, s2: NDArray, target: NDArray, weight: NDArray, inflation: float, wander: float
-) -> tuple[NDArray, NDArray]:
-    """Weighted sums of products of modes' |mean error|², sample variance and true variance.
+def _mode_sums(seen: Seen, inflation: float, wander: float) -> NDArray:
+    """The fields of `_Sums`, in their order.
 
-    Then two maxima: how far a mode's W₂² rises if its deviation is `inflation` times larger or its
-    bias `wander` deviations larger, and a mode's squared error.
+    An outlier's deviation is `inflation` times larger, or its bias is `wander` deviations larger.
     """
-    shifts = variances = mixed = targets = 0.0
-    shift_s2 = s4 = mixed_s2 = target_s2 = target2 = 0.0
-    outlier = largest = 0.0
-    for i in range(len(shift)):
-        w = weight[i]
-        variance = s2[i]
-        truth = np.float64(target[i])
-        both = math.sqrt(variance * truth)
-        shifts += w * shift[i]
-        variances += w * variance
-        mixed += w * both
-        targets += w * truth
-        shift_s2 += w * variance * shift[i]
-        s4 += w * variance * variance
-        mixed_s2 += w * variance * both
-        target_s2 += w * variance * truth
-        target2 += w * truth * truth
-        wider = (inflation**2 - 1) * variance - 2 * (inflation - 1) * both
-        further = wander * (2 * math.sqrt(shift[i] * variance) + wander * variance)
-        if w > 0:
-            outlier = max(outlier, wider, further)
-            largest = max(largest, shift[i] + variance)
-    sums = shifts, variances, mixed, targets, shift_s2, s4, mixed_s2, target_s2, target2
-    return np.array(sums), np.array((outlier, largest))
+    sums = np.zeros(9)
+    outlier = largest_error = 0.0
+    for c, i in np.ndindex(seen.lam.shape):
+        shift = seen.shift[c, i]
+        s2 = seen.variance[c, i]
+        lam = seen.lam[c, i]
+        cross = math.sqrt(s2 * lam)
+        terms = shift, s2, cross, lam, s2 * shift, s2 * s2, s2 * cross, s2 * lam, lam * lam
+        for k in range(len(terms)):
+            sums[k] += seen.weight[i] * terms[k]
+        if seen.weight[i] > 0:
+            if_wider = (inflation**2 - 1) * s2 - 2 * (inflation - 1) * cross
+            if_further = wander * (2 * math.sqrt(shift * s2) + wander * s2)
+            outlier = max(outlier, if_wider, if_further)
+            largest_error = max(largest_error, shift + s2)
+    return np.append(sums, (outlier, largest_error))
 
 
 def chi_mean(k: int) -> float:

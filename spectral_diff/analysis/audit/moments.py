@@ -2,6 +2,8 @@
 
 import math
 from collections.abc import Iterable, Iterator
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,13 +13,35 @@ from spectral_diff.analysis.audit.pixels import Pixels
 from spectral_diff.engine.arrays import magnitude
 from spectral_diff.engine.jit import kernel
 from spectral_diff.engine.memory import require_memory
-from spectral_diff.engine.pool import CHUNK, chunks, each
+from spectral_diff.engine.pool import chunks
 from spectral_diff.engine.progress import progress
 from spectral_diff.model import checks
 from spectral_diff.model.fourier import Fourier
-from spectral_diff.model.grid import Part
+from spectral_diff.model.tiling import place
 
 _BATCH = 1 << 20  # values transformed at once
+
+
+class Seen(NamedTuple):
+    """What the samples show at some blocks, in contiguous float64 arrays.
+
+    Attributes:
+        shift: |sample mean − reference mean|², (C, n).
+        variance: The samples' unbiased variance, which is 0 for one sample.
+        lam: The reference's variance.
+        weight: The blocks' weights, (n,).
+    """
+
+    shift: NDArray
+    variance: NDArray
+    lam: NDArray
+    weight: NDArray
+
+    def split(self, blocks: NDArray) -> tuple["Seen", "Seen"]:
+        """The blocks at these positions; and all, with no weight on those."""
+        rest = self.weight.copy()
+        rest[blocks] = 0
+        return Seen(*(x.take(blocks, axis=-1) for x in self)), self._replace(weight=rest)
 
 
 class Moments:
@@ -25,6 +49,7 @@ class Moments:
 
     Attributes:
         law: The reference.
+        tiling: Its parts.
         count: The number of samples.
         energy: The reference's E‖x‖².
         round_off: The samples' relative round-off.
@@ -37,6 +62,7 @@ class Moments:
     def __init__(self, samples: Iterable[checks.ArrayIn], law: Fourier) -> None:
         grid = law.grid
         self.law = law
+        self.tiling = grid.tiling()
         self.count = 0
         self.energy = law.energy()
         require_memory(280 * law.lam.size, f"An audit of shape {grid.shape}")
@@ -79,79 +105,81 @@ class Moments:
         self._cross = np.zeros(size, complex)
 
     def _add(self, images: NDArray, waves: NDArray) -> None:
-        law = self.law
-
-        def add_modes(block: slice) -> None:
-            ends = block.start, block.stop
-            _add_modes(waves, law.mu, self._first, self._second, *ends)
-            if len(self._pairs):
-                _add_pairs(waves, law.mu, self._pairs, self._cross, *ends)
-
-        each(add_modes, chunks(law.grid.size, CHUNK // 2))
+        self.tiling.map(partial(self._add_part, waves), place, self.law.mu.at)
         self.pixels.add(images)
         self.normality.add(waves, self.floor)
         self.count += len(images)
 
-    def at(self, part: Part) -> tuple[NDArray, NDArray]:
-        """|sample mean − reference mean|², and the unbiased variance, which is 0 for one sample."""
-        return _centred(self._first[part], self._second[part], self.count)
+    def _add_part(self, waves: NDArray, part: slice, centre: NDArray) -> None:
+        _add_modes(waves, centre, self._first, self._second, part.start, part.stop)
+        if len(self._pairs):
+            _add_pairs(waves, centre, self._pairs, self._cross, part.start, part.stop)
+
+    def at(self, part: slice) -> Seen:
+        shift, variance = _centred(self._first, self._second, self.count, part.start, part.stop)
+        lam = np.ascontiguousarray(self.law.lam[:, part], float)
+        return Seen(shift, variance, lam, self.tiling.weights(part))
 
     def variances(self) -> NDArray:
         """The samples' variance at every mode, (C, F)."""
-        out = np.empty(self._second.shape)
-        each(lambda part: np.copyto(out[part], self.at(part)[1]), self.law.grid.parts())
-        return out
+        return self.tiling.fill(np.empty(self._second.shape), lambda seen: seen.variance, self.at)
 
-    def matrices(self, block: slice) -> tuple[NDArray, NDArray]:
+    def matrices(self, part: slice) -> tuple[NDArray, NDArray]:
         """The mean error (K, n) and the covariance (K, K, n), along the `active` eigenvectors."""
-        mean = self._first[self.active, block] / self.count
+        mean = self._first[self.active, part] / self.count
         covariance = np.empty((len(mean), *mean.shape), complex)
         i, j = np.triu_indices(len(mean), 1)
-        centred = self._cross[:, block] - self.count * mean[i] * mean[j].conj()
+        centred = self._cross[:, part] - self.count * mean[i] * mean[j].conj()
         covariance[i, j] = centred / max(self.count - 1, 1)
         covariance[j, i] = covariance[i, j].conj()
-        for k, channel in enumerate(self.active.tolist()):
-            covariance[k, k] = self.at((channel, block))[1]
+        np.einsum("kkn->kn", covariance)[...] = self.at(part).variance[self.active]
         return mean, covariance
 
 
 @kernel
-def _centred(first: NDArray, second: NDArray, count: int) -> tuple[NDArray, NDArray]:
-    shift = np.empty(len(first))
-    variance = np.empty(len(first))
-    mean = 1 / count**2
+def _centred(
+    first: NDArray, second: NDArray, count: int, start: int, stop: int
+) -> tuple[NDArray, NDArray]:
+    """A part's `shift` and `variance`, from the sums of the gaps and of their squares."""
+    shift = np.empty((len(first), stop - start))
+    variance = np.empty(shift.shape)
+    of_mean = 1 / count**2
     unbiased = 1 / max(count - 1, 1)
-    for i in range(len(first)):
-        shift[i] = (first[i].real ** 2 + first[i].imag ** 2) * mean
-        variance[i] = np.maximum(second[i] - count * shift[i], 0.0) * unbiased
+    for c in range(len(first)):
+        sums = first[c, start:stop]
+        squares = second[c, start:stop]
+        for i in range(len(sums)):
+            shift[c, i] = (sums[i].real ** 2 + sums[i].imag ** 2) * of_mean
+            variance[c, i] = np.maximum(squares[i] - count * shift[c, i], 0.0) * unbiased
     return shift, variance
 
 
 @kernel
 def _add_modes(
-    batch: NDArray, centre: NDArray, first: NDArray, second: NDArray, lo: int, hi: int
+    waves: NDArray, centre: NDArray, first: NDArray, second: NDArray, start: int, stop: int
 ) -> None:
-    for c, item in np.ndindex(len(centre), len(batch)):
-        values = batch[item, c, lo:hi]
-        centres = centre[c, lo:hi]
-        firsts = first[c, lo:hi]
-        seconds = second[c, lo:hi]
+    """Add a part's gaps, and their squares. `centre` holds that part alone."""
+    for c, item in np.ndindex(len(centre), len(waves)):
+        values = waves[item, c, start:stop]
+        sums = first[c, start:stop]
+        squares = second[c, start:stop]
         for i in range(len(values)):
-            gap = values[i] - centres[i]
-            firsts[i] += gap
-            seconds[i] += gap.real**2 + gap.imag**2
+            gap = values[i] - centre[c, i]
+            sums[i] += gap
+            squares[i] += gap.real**2 + gap.imag**2
 
 
 @kernel
 def _add_pairs(
-    batch: NDArray, centre: NDArray, pairs: NDArray, cross: NDArray, lo: int, hi: int
+    waves: NDArray, centre: NDArray, pairs: NDArray, cross: NDArray, start: int, stop: int
 ) -> None:
-    for k, item in np.ndindex(len(pairs), len(batch)):
-        one = batch[item, pairs[k, 0], lo:hi]
-        one_centre = centre[pairs[k, 0], lo:hi]
-        other = batch[item, pairs[k, 1], lo:hi]
-        other_centre = centre[pairs[k, 1], lo:hi]
-        sums = cross[k, lo:hi]
+    """Add the products of a part's gaps along each pair of eigenvectors."""
+    for k, item in np.ndindex(len(pairs), len(waves)):
+        one = waves[item, pairs[k, 0], start:stop]
+        other = waves[item, pairs[k, 1], start:stop]
+        one_centre = centre[pairs[k, 0]]
+        other_centre = centre[pairs[k, 1]]
+        sums = cross[k, start:stop]
         for i in range(len(sums)):
             sums[i] += (one[i] - one_centre[i]) * (other[i] - other_centre[i]).conjugate()
 

@@ -66,12 +66,12 @@ class Pixels:
         """The image of a view's unbiased variance."""
         out = np.empty(self._second.shape[1:])
 
-        def work(rows: slice) -> None:
+        def centre_squares(rows: slice) -> None:
             out[rows] = self._second[index, rows]
             self._add_squares(self.views[index], self._first[:, None], rows, -1 / count, out)
             np.maximum(out[rows] / (count - 1), 0, out=out[rows])
 
-        each(work, slabs(out.shape, CHUNK))
+        each(centre_squares, slabs(out.shape, CHUNK))
         return out.reshape(self.grid.spatial)
 
     def _add_squares(

@@ -5,7 +5,7 @@ to the sketch the frequencies that it got wrong.
 """
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple, TypeVar
@@ -13,21 +13,20 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from spectral_diff.backends.rules.crosscheck import RuleError
-from spectral_diff.engine.pool import summed
+from spectral_diff.analysis.truths import Problems, paired
+from spectral_diff.analysis.tuning.sketch import leading, sketch
+from spectral_diff.backends.interface import Backend, DivergenceError, RuleError, Watch
 from spectral_diff.engine.progress import progress
 from spectral_diff.model import checks
-from spectral_diff.model.grid import Part
-from spectral_diff.model.modes import Modes
 from spectral_diff.model.problem import Problem
-from spectral_diff.model.sketch import leading, sketch, worst
+from spectral_diff.model.ranking import worst
+from spectral_diff.model.tiling import place
+from spectral_diff.model.trial import Trial, Trials
 from spectral_diff.samplers.affine import Affine
-from spectral_diff.samplers.chain import Chain, DivergenceError
 from spectral_diff.samplers.cliff import safe_weights
 from spectral_diff.samplers.guided import Guided
 
 Tuned = TypeVar("Tuned", bound=Affine)
-Problems = Problem | Iterable[Problem]
 
 _BARRED = 300.0  # added to the cost, which is a logarithm, for a setting that may not be returned
 _ROUNDS = 3
@@ -37,8 +36,8 @@ class Score(NamedTuple):
     """How good a sampler is.
 
     Attributes:
-        error: The log of the mean over problems of W₂² per pixel, in each chain's units. It is
-            far higher if a chain diverges.
+        error: The log of the mean over cases of W₂² per pixel, in each chain's units. It is far
+            higher if a chain diverges.
         room: How far it is from unsafe, on a log-like scale. It is negative if it is unsafe.
     """
 
@@ -55,21 +54,103 @@ class Score(NamedTuple):
         return self.cost < _BARRED / 2
 
 
+class _Figures(NamedTuple):
+    """A sampler on some blocks of one problem. `square` sums W₂² per pixel over its truths."""
+
+    square: float
+    hazard: float
+    diverged: bool
+
+
+def _score(figures: list[_Figures], cases: int) -> Score:
+    square = sum(x.square for x in figures) / cases
+    diverged = any(x.diverged for x in figures)
+    error = math.log(min(max(square, 1e-60), 1e300)) + _BARRED * diverged
+    hazard = min(max(x.hazard for x in figures), 1e300)
+    return Score(error, math.asinh(1 - hazard))
+
+
+class _Target:
+    """One problem with its truths, which share each recursion; and the sketch of them."""
+
+    def __init__(self, problem: Problem, truths: list[Problem | None], safe: bool) -> None:
+        self.problem = problem
+        self.trials = [Trials(problem, truth) for truth in truths]
+        self.sketch: list[Trial] = []
+        self._safe = safe
+        self._grid = problem.prior.fourier.grid
+        self._exact = leading(self.trials[0].believed)
+
+    def draw_sketch(self, sampler: Affine) -> None:
+        self.sketch = sketch(self.trials, self._exact, sampler.backend(self.problem).cut)
+
+    def add_worst(self, sampler: Affine) -> None:
+        """Keep exact from now on the unsafe modes, and then those that err most."""
+        backend = sampler.backend(self.problem)
+
+        def badness(*trials: Trial) -> NDArray:
+            squares, hazard, _ = self._measure(backend, Watch.SAFETY, trials)
+            return np.where(hazard > 1, hazard, -1 / squares)
+
+        missed = worst(backend.tiling(self._grid), badness, *self.trials)
+        self._exact = np.union1d(self._exact, missed.indices)
+
+    def on_sketch(self, sampler: Affine) -> _Figures:
+        with np.errstate(all="ignore"):
+            return self._figures(sampler.backend(self.problem), Watch.MARGIN, *self.sketch)
+
+    def on_spectrum(self, sampler: Affine, device: str, enough: float) -> list[_Figures]:
+        """The figures of each part, until their squares exceed `enough`."""
+        backend = sampler.backend(self.problem, device)
+        so_far = 0.0
+
+        def measure_part(part: slice) -> _Figures:
+            nonlocal so_far
+            if so_far > enough:
+                return _Figures(0.0, 0.0, False)
+            figures = self._figures(backend, Watch.SAFETY, *(x(part) for x in self.trials))
+            so_far += figures.square
+            return figures
+
+        return backend.tiling(self._grid).map(measure_part, place, label=sampler.name)
+
+    def _figures(self, backend: Backend, watch: Watch, *trials: Trial) -> _Figures:
+        squares, hazard, diverged = self._measure(backend, watch, trials)
+        square = squares.sum() / math.prod(self._grid.shape)
+        return _Figures(float(square), float(hazard.max()), diverged)
+
+    def _measure(
+        self, backend: Backend, watch: Watch, trials: tuple[Trial, ...]
+    ) -> tuple[NDArray, NDArray, bool]:
+        """Each mode's weighted W₂² and its hazard, and whether any has diverged."""
+        outcome = backend.solve(trials[0].believed, watch if self._safe else Watch.DIVERGENCE)
+        errors = [trial.errors(trial.turned(outcome.law), trial.target()) for trial in trials]
+        squares = np.sum([x.squares for x in errors], axis=0) * trials[0].truth.weight
+        return squares, outcome.hazard if self._safe else np.zeros(()), outcome.diverged
+
+
 @dataclass(frozen=True)
 class Judge:
     """Scores samplers on the sketches of some problems."""
 
-    sketches: list[tuple[Problem, Modes]]
+    targets: list[_Target]
     safe: bool
     tick: Callable[[], None]
 
+    @property
+    def cases(self) -> int:
+        return sum(len(target.trials) for target in self.targets)
+
     def score(self, sampler: Affine) -> Score:
-        with np.errstate(all="ignore"):
-            measured = [
-                _measure(sampler.chain(problem), modes, self.safe).sums(problem)
-                for problem, modes in self.sketches
-            ]
-        return _score(measured)
+        return _score([target.on_sketch(sampler) for target in self.targets], self.cases)
+
+    def true_score(self, sampler: Affine, device: str, to_beat: Score | None = None) -> Score:
+        """The score on the whole spectrum. It may stop early, once it is worse than `to_beat`."""
+        enough = math.inf
+        if to_beat is not None and to_beat.usable:
+            enough = 1.001 * self.cases * math.exp(to_beat.cost)
+        parts = [x for target in self.targets for x in target.on_spectrum(sampler, device, enough)]
+        return _score(parts, self.cases)
 
     def __call__(self, sampler: Affine) -> Score:
         self.tick()
@@ -82,44 +163,55 @@ class Judge:
         """The largest weight that each step may have, t = 1 first."""
         if not self.safe:
             return np.full(len(sampler.schedule), np.inf)
-        limits = [safe_weights(sampler, problem, modes) for problem, modes in self.sketches]
+        limits = [safe_weights(sampler, x.problem, x.sketch[0].believed) for x in self.targets]
         return np.min(limits, axis=0) * (1 - 1e-9)  # so that round-off cannot take a below −1
 
 
 def best(
-    start: Tuned, problems: Problems, find: Callable[[Judge], Tuned], safe: bool, device: str
+    start: Tuned,
+    problems: Problems,
+    truths: Problems | None,
+    find: Callable[[Judge], Tuned],
+    safe: bool,
+    device: str,
 ) -> Tuned:
     """What `find` makes of a judge, or `start` if that is better on the whole spectrum."""
-    listed = list(problems) if isinstance(problems, Iterable) else [problems]
-    if not listed:
-        raise ValueError("problems is empty. Pass at least one Problem.")
-    checks.instance(safe, "safe", bool)
-    exact = [leading(checks.instance(x, "problem", Problem)) for x in listed]
-    cuts = [start.chain(x, device).cut for x in listed]  # this also refuses a wrong device
+    targets = _targets(problems, truths, checks.instance(safe, "safe", bool))
+    start.backend(targets[0].problem, device)  # a wrong device is refused before the search
     winner = start
     least = Score(math.inf, 0.0)
     with progress("Tuning", _ROUNDS) as report:
         for done in range(_ROUNDS):
-            sketches = list(zip(listed, map(sketch, listed, exact, cuts), strict=True))
-            judge = Judge(sketches, safe, partial(report, done))
+            for target in targets:
+                target.draw_sketch(start)
+            judge = Judge(targets, safe, partial(report, done))
             judge.score(start)  # a fault in its rule shows here
             found = find(judge)
-            actual = _score([_whole(found, x, safe, device) for x in listed])
+            actual = judge.true_score(found, device)
             if actual.cost < least.cost:
                 winner = found
                 least = actual
             if actual.cost < judge(found).cost + 0.05:
                 break
-            missed = [_missed(found, x, safe) for x in listed]
-            exact = list(map(np.union1d, exact, missed))
-    enough = 1.001 * len(listed) * math.exp(least.cost) if least.usable else math.inf
-    before = _score([_whole(start, x, safe, device, enough) for x in listed])
+            for target in targets:
+                target.add_worst(found)
+    before = judge.true_score(start, device, to_beat=least)
     if before.cost <= least.cost:
         winner = start
         least = before
     if not least.usable:
         raise _nothing_found(start, unsafe=least.error < _BARRED / 2)
     return winner
+
+
+def _targets(problems: Problems, truths: Problems | None, safe: bool) -> list[_Target]:
+    by_problem: dict[Problem, list] = {}
+    for problem, truth in paired(problems, truths).values():
+        by_problem.setdefault(checks.instance(problem, "problem", Problem), []).append(truth)
+    if not by_problem:
+        name = "truth" if isinstance(problems, Problem) else "problems"
+        raise ValueError(f"{name} is empty. Pass at least one Problem.")
+    return [_Target(problem, its_truths, safe) for problem, its_truths in by_problem.items()]
 
 
 def _nothing_found(start: Affine, unsafe: bool) -> DivergenceError:
@@ -129,62 +221,3 @@ def _nothing_found(start: Affine, unsafe: bool) -> DivergenceError:
         "another parameter, widen the range searched, take more steps, or check the Problem's "
         "data_range."
     )
-
-
-class _Measured(NamedTuple):
-    squares: NDArray  # each mode's weighted W₂², in the chain's units
-    hazards: NDArray
-    diverged: bool
-
-    def sums(self, problem: Problem) -> dict:
-        square = self.squares.sum() / math.prod(problem.prior.shape)
-        return {"square": square, "diverged": self.diverged, "hazard": self.hazards.max()}
-
-
-def _measure(chain: Chain, modes: Modes, watched: bool) -> _Measured:
-    """Unless `watched`, the hazards count as zero."""
-    jump = chain.jump(modes, watched=True) if watched else chain.judged_jump(modes)
-    output = chain.output(modes, jump)
-    squares = np.add(*modes.distance(output, modes.posterior(), None))
-    weighted = squares * modes.weight / chain.data_range**2
-    hazards = chain.hazard(modes, jump) if watched else np.zeros(len(squares))
-    return _Measured(weighted, hazards, chain.diverged(modes, output, jump))
-
-
-def _missed(sampler: Affine, problem: Problem, safe: bool) -> NDArray:
-    """The flat indices of the worst modes: unsafe ones first, and then those that err most."""
-    chain = sampler.chain(problem)
-
-    def badness(modes: Modes) -> NDArray:
-        squares, hazards, _ = _measure(chain, modes, safe)
-        return np.where(hazards > 1, hazards, -1 / squares)
-
-    return worst(problem, chain.parts(problem), badness)[1]
-
-
-def _whole(
-    sampler: Affine, problem: Problem, safe: bool, device: str, enough: float = math.inf
-) -> dict:
-    """The sums over the spectrum; or over a part of it, if the square there exceeds `enough`."""
-    chain = sampler.chain(problem, device)
-    so_far = 0.0
-    hazards: list[float] = []
-
-    def work(part: Part) -> dict:
-        nonlocal so_far
-        if so_far > enough:
-            return {}
-        modes = chain.condensed(problem, part)
-        sums = _measure(chain, modes, safe and chain.may_amplify(modes)).sums(problem)
-        so_far += sums["square"]
-        hazards.append(sums.pop("hazard"))
-        return sums
-
-    return summed(work, chain.parts(problem), sampler.name) | {"hazard": max(hazards)}
-
-
-def _score(sums: list[dict]) -> Score:
-    square = sum(float(x["square"]) for x in sums) / len(sums)
-    error = math.log(min(max(square, 1e-60), 1e300)) + _BARRED * any(x["diverged"] for x in sums)
-    hazard = min(max(float(x["hazard"]) for x in sums), 1e300)
-    return Score(error, math.asinh(1 - hazard))

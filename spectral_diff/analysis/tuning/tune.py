@@ -1,9 +1,9 @@
 """Tuning samplers on their exact W₂, averaged over observations. Nothing is sampled.
 
-Each function takes one problem or several, and returns an ordinary sampler. For several problems
-it minimises the root mean square of W₂ per pixel. The result diverges on none of them, and by
-default is safe on all: it can be run as a loop on float32 images. It is no worse than its starting
-point, if that meets the same demands.
+Each function takes one problem or several, and returns an ordinary sampler. For several problems or
+truths it minimises the root mean square of W₂ per pixel. The result diverges on none of them, and
+by default is safe on all: it can be run as a loop on float32 images. It is no worse than its
+starting point, if that meets the same demands.
 """
 
 import math
@@ -13,8 +13,9 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from spectral_diff.analysis.truths import Problems
 from spectral_diff.analysis.tuning.minimise import in_cube, local_minimum
-from spectral_diff.analysis.tuning.search import Judge, Problems, Score, Tuned, best
+from spectral_diff.analysis.tuning.search import Judge, Score, Tuned, best
 from spectral_diff.model import checks
 from spectral_diff.samplers.affine import require_affine
 from spectral_diff.samplers.guided import Guided
@@ -32,6 +33,7 @@ def tune(
     problem: Problems,
     over: str | Iterable[str] | Mapping[str, tuple[float, float]],
     *,
+    truth: Problems | None = None,
     safe: bool = True,
     device: str = "cpu",
 ) -> Tuned:
@@ -42,6 +44,8 @@ def tune(
         problem: One problem or several.
         over: A name from `sampler.params`, several, or a mapping of names to (low, high). A
             parameter that has a value per step keeps its shape, and its largest value is tuned.
+        truth: Judge against this problem's posterior, as in `compare`. With several, one setting
+            serves all. Several problems take one truth, or one each.
         safe: Return only a setting whose steps do not amplify errors: for a guided sampler, one
             with a ≥ −1 at every step and frequency. False gives the optimum in exact arithmetic.
         device: Where the passes over the whole spectrum run.
@@ -57,13 +61,10 @@ def tune(
         if key not in sampler.params:
             known = ", ".join(sampler.params) or "none; give it `params`"
             raise ValueError(f"over names {name!r}, but {sampler.name}'s parameters are: {known}.")
-        limits = sampler.limits.get(key)
+        limits = sampler.limits.get(key, (-math.inf, math.inf))
         if isinstance(over, Mapping):
-            if np.shape(over[name]) != (2,) or not over[name][0] < over[name][1]:
-                raise ValueError(f"over must give {name} as (low, high), got {over[name]}.")
-            low, high = limits or (-math.inf, math.inf)
-            limits = max(over[name][0], low), min(over[name][1], high)
-        axes[key], position = _axis(sampler.params[key], limits or (-math.inf, math.inf))
+            limits = _narrowed(limits, name, over[name])
+        axes[key], position = _axis(sampler.params[key], limits)
         origin.append(position)
 
     def build(point: NDArray) -> Tuned:
@@ -73,7 +74,7 @@ def tune(
         return build(in_cube(lambda point: judge(build(point)).cost, np.array(origin)))
 
     start = build(np.array(origin)) if _outside(sampler, over) else sampler
-    return best(start, problem, find, safe, device)
+    return best(start, problem, truth, find, safe, device)
 
 
 def tune_weight(
@@ -81,6 +82,7 @@ def tune_weight(
     problem: Problems,
     per_step: bool = False,
     *,
+    truth: Problems | None = None,
     safe: bool = True,
     device: str = "cpu",
 ) -> Weighted:
@@ -102,7 +104,7 @@ def tune_weight(
         found = constant(in_cube(lambda x: judge(constant(x)).cost, np.array([position])))
         return _weights_per_step(found, judge, ceiling) if per_step and steps > 1 else found
 
-    return best(sampler, problem, find, safe, device)
+    return best(sampler, problem, truth, find, safe, device)
 
 
 def _weights_per_step(constant: Weighted, judge: Judge, ceiling: NDArray) -> Weighted:
@@ -133,6 +135,7 @@ def tune_schedule(
     steps: int,
     *,
     sigma_range: tuple[float, float] | None = None,
+    truth: Problems | None = None,
     safe: bool = True,
     device: str = "cpu",
 ) -> Tuned:
@@ -175,7 +178,7 @@ def tune_schedule(
     levels = np.log(start.schedule.sigmas)
     if levels[0] < low - 2e-3 or levels[-1] > high + 2e-3:
         start = build(np.append([low, high], np.zeros(count)))
-    return best(start, problem, find, safe, device)
+    return best(start, problem, truth, find, safe, device)
 
 
 def _noise_levels(schedule: Schedule) -> NDArray:
@@ -194,28 +197,38 @@ def _outside(sampler: Any, over: Any) -> bool:
     return any(not low <= values[name] <= high for name, (low, high) in over.items())
 
 
-def _axis(value: Any, limits: tuple[float, float]) -> tuple[Axis, float]:
-    """A scale for one parameter, and where its present value lies on it."""
-    (low, high) = limits
-    top = float(np.ravel(value)[np.argmax(np.abs(value))])
+def _narrowed(limits: tuple[float, float], name: str, asked: Any) -> tuple[float, float]:
+    """The part of a parameter's limits that was asked for."""
+    if np.shape(asked) != (2,) or not asked[0] < asked[1]:
+        raise ValueError(f"over must give {name} as (low, high), got {asked}.")
+    low = max(asked[0], limits[0])
+    high = min(asked[1], limits[1])
     if not low < high:
         raise ValueError("over gives a range in which the parameter is not allowed.")
+    return low, high
+
+
+def _axis(value: Any, limits: tuple[float, float]) -> tuple[Axis, float]:
+    """A scale for one parameter, and where its present value lies on it."""
+    low, high = limits
+    top = float(np.ravel(value)[np.argmax(np.abs(value))])
     shape = value / top if top else 1.0
     size = abs(top) if abs(top) > 1e-250 else 1.0
-    there: Callable[[Any], Any]
-    back: Callable[[Any], Any]
+    scale: tuple[Callable[[Any], Any], Callable[[Any], Any]]  # a function and its inverse
     if math.isinf(high) and low >= 0:
-        low, high, there, back = max(low, 1e-20 * size), 1e10 * max(size, low), np.log, np.exp
+        high = 1e10 * max(size, low)
+        low = max(low, 1e-20 * size)
+        scale = np.log, np.exp
     elif math.isinf(high - low):
         low = max(low, -1e6 * size)
         high = min(high, 1e6 * size)
         unit = 1e-8 * size
-        there = lambda x: np.arcsinh(x / unit)
-        back = lambda y: unit * np.sinh(y)
+        scale = (lambda x: np.arcsinh(x / unit)), (lambda y: unit * np.sinh(y))
     else:
-        there, back = (np.log, np.exp) if low > 0 else (float, float)
+        scale = (np.log, np.exp) if low > 0 else (float, float)
+    there, back = scale
     first = there(low)
-    span = there(high) - there(low)
+    span = there(high) - first
     position = (there(np.clip(top, low, high)) - first) / span
     return lambda x: shape * np.clip(back(first + x * span), low, high), position
 

@@ -8,11 +8,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from spectral_diff.backends.interface import RuleError
+
 _WALKED_STEPS = 2000
-
-
-class RuleError(ValueError):
-    """A user's rule cannot be compiled, differs from its Python, or returned an unusable value."""
 
 
 @dataclass(frozen=True)

@@ -1,11 +1,12 @@
 """The recursion on a GPU, through numba-cuda: the CPU's rules, with a thread per frequency.
 
-Each thread of the pool has a stream and a page-locked buffer of its own, so one block's copies
+Each thread of the pool has a stream and a page-locked buffer of its own, so one part's copies
 overlap another's kernel.
 """
 
 import functools
 import threading
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,15 @@ from numba import cuda
 from numpy.typing import NDArray
 
 from spectral_diff.backends.rules.capture import freeze
-from spectral_diff.backends.rules.loops import compose, squared_gap, watch
+from spectral_diff.backends.rules.loops import (
+    NO_STEPS,
+    TRUE_VARIANCE,
+    WEIGHT,
+    compose,
+    mode_at,
+    squared_gap,
+    watch,
+)
 from spectral_diff.backends.rules.program import Program
 from spectral_diff.engine.jit import clone
 
@@ -32,60 +41,48 @@ def require() -> None:
 
 
 def _recursion(data: NDArray, sigma2: float, table: NDArray, out: NDArray) -> None:
+    """`data` has the rows λ and g."""
     i = cuda.grid(1)
-    if i < data.shape[1]:
-        lam = data[0, i]
-        g = data[1, i]
-        P = 1.0
-        G = 0.0
-        V = 0.0
-        growth = 1.0
-        top = 1.0
-        least = 1.0
-        for n in range(len(table)):
-            step = rule(lam, g, sigma2, table[n])
-            P, G, V = compose(P, G, V, step)
-            if len(out) > 3:
-                growth, top, least = watch(growth, top, least, step[0])
-        out[0, i] = P
-        out[1, i] = G
-        out[2, i] = V
+    if i >= data.shape[1]:
+        return
+    lam = data[0, i]
+    g = data[1, i]
+    P, G, V = NO_STEPS
+    growth = top = least = 1.0
+    for n in range(len(table)):
+        step = rule(lam, g, sigma2, table[n])
+        P, G, V = compose(P, G, V, step)
         if len(out) > 3:
-            out[3, i] = growth
-            out[4, i] = top
-            out[5, i] = least
+            growth, top, least = watch(growth, top, least, step[0])
+    out[0, i], out[1, i], out[2, i] = P, G, V
+    if len(out) > 3:
+        out[3, i], out[4, i], out[5, i] = growth, top, least
 
 
 def _track(data: NDArray, sigma2: float, table: NDArray, out: NDArray, sums: NDArray) -> None:
+    """`data` has the rows of `state`, and then λ and g."""
     i = cuda.grid(1)
-    if i < data.shape[1]:
-        lam = data[0, i]
-        g = data[1, i]
-        weight = data[8, i]
-        P = 1.0
-        G = 0.0
-        V = 0.0
-        mode = data[2, i], data[3, i], data[4, i], data[5, i], data[6, i], data[7, i]
-        t = table[0]
-        side = 0 if lam > 0 else 1
-        lane = i % sums.shape[2]
-        cuda.atomic.add(sums, (0, side, lane), weight * squared_gap(P, G, V, mode, t.abar, t.u))
-        growth = 1.0
-        top = 1.0
-        least = 1.0
-        for n in range(len(table)):
-            t = table[n]
-            step = rule(lam, g, sigma2, t)
-            P, G, V = compose(P, G, V, step)
-            growth, top, least = watch(growth, top, least, step[0])
-            gap = squared_gap(P, G, V, mode, t.abar_prev, t.u_prev)
-            cuda.atomic.add(sums, (n + 1, side, lane), weight * gap)
-        out[0, i] = P
-        out[1, i] = G
-        out[2, i] = V
-        out[3, i] = growth
-        out[4, i] = top
-        out[5, i] = least
+    if i >= data.shape[1]:
+        return
+    mode = mode_at(data, i)
+    weight = data[WEIGHT, i]
+    lam = data[WEIGHT + 1, i]
+    g = data[WEIGHT + 2, i]
+    side = 0 if data[TRUE_VARIANCE, i] > 0 else 1
+    lane = i % sums.shape[2]
+    P, G, V = NO_STEPS
+    growth = top = least = 1.0
+    t = table[0]
+    cuda.atomic.add(sums, (side, 0, lane), weight * squared_gap(P, G, V, mode, t.abar, t.u))
+    for n in range(len(table)):
+        t = table[n]
+        step = rule(lam, g, sigma2, t)
+        P, G, V = compose(P, G, V, step)
+        growth, top, least = watch(growth, top, least, step[0])
+        gap = squared_gap(P, G, V, mode, t.abar_prev, t.u_prev)
+        cuda.atomic.add(sums, (side, n + 1, lane), weight * gap)
+    out[0, i], out[1, i], out[2, i] = P, G, V
+    out[3, i], out[4, i], out[5, i] = growth, top, least
 
 
 @functools.lru_cache(maxsize=64)
@@ -141,17 +138,22 @@ def _launch(
     return host[:results].copy()
 
 
-def recursion(
-    program: Program, lam: NDArray, g: NDArray, sigma2: float, table: NDArray, watched: bool = False
-) -> NDArray:
-    """As `Program.recursion`."""
-    return _launch(_recursion, program, [lam, g], 6 if watched else 3, sigma2, table)
+@dataclass(frozen=True)
+class Driver:
+    """A program's `recursion` and `track`, on the GPU."""
 
+    program: Program
 
-def track(
-    program: Program, lam: NDArray, g: NDArray, sigma2: float, table: NDArray, state: NDArray
-) -> tuple[NDArray, NDArray]:
-    """As `Program.track`. Each step has several sums, so that threads seldom wait for one."""
-    lanes = min(max(2**18 // len(table), 32), 1024, len(lam))
-    sums = np.zeros((len(table) + 1, 2, lanes))
-    return _launch(_track, program, [lam, g, *state], 6, sigma2, table, sums), sums.sum(axis=2)
+    def recursion(
+        self, lam: NDArray, g: NDArray, sigma2: float, table: NDArray, watched: bool = False
+    ) -> NDArray:
+        return _launch(_recursion, self.program, [lam, g], 6 if watched else 3, sigma2, table)
+
+    def track(
+        self, lam: NDArray, g: NDArray, sigma2: float, table: NDArray, state: NDArray
+    ) -> tuple[NDArray, NDArray]:
+        """Each step has several sums, so that threads seldom wait for one."""
+        lanes = min(max(2**18 // len(table), 32), 1024, len(lam))
+        sums = np.zeros((2, len(table) + 1, lanes))
+        out = _launch(_track, self.program, [*state, lam, g], 6, sigma2, table, sums)
+        return out, sums.sum(axis=2)

@@ -12,12 +12,9 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from numba.core import ir, types
-from numba.core.compiler import CompilerBase, DefaultPassBuilder
-from numba.core.compiler_machinery import FunctionPass, register_pass
-from numba.core.errors import UnsupportedError
-from numba.core.typed_passes import PreLowerStripPhis
 from numba.extending import register_jitable
+
+from spectral_diff.engine import numba_private
 
 _LARGEST = 2.0**63
 
@@ -80,75 +77,20 @@ def _checked_rounding(rounding: Callable[..., Any]) -> Callable[..., Any]:
     return checked
 
 
-@register_pass(mutates_CFG=False, analysis_only=False)
-class _AsInPython(FunctionPass):
-    """Edits the statements of a function whose types are known."""
-
-    _name = "spectral_diff_as_in_python"
-
-    def __init__(self) -> None:
-        FunctionPass.__init__(self)
-
-    def run_pass(self, state: Any) -> bool:
-        for block in state.func_ir.blocks.values():
-            for statement in list(block.find_insts(ir.Assign)):
-                kind = state.typemap[statement.target.name]
-                operation = getattr(statement.value, "op", None)
-                if _draws(kind):
-                    raise UnsupportedError("it draws random numbers, so it has no exact law")
-                if isinstance(kind, types.Float) and operation == "null":
-                    statement.value = ir.Const(math.nan, statement.loc)  # a variable never set
-                elif isinstance(kind, types.Integer):
-                    _check_integers(state, block, statement)
-        return True
-
-
-def _draws(kind: Any) -> bool:
-    function = kind.typing_key if isinstance(kind, types.Function) else None
-    bound = isinstance(getattr(function, "__self__", None), random.Random | np.random.RandomState)
-    return bound or str(getattr(function, "__module__", "")).startswith("numpy.random")
-
-
-def _check_integers(state: Any, block: Any, statement: Any) -> None:
-    """If the statement's integer can be wrong, have a checked function compute it."""
-    function, arguments = _as_call(state, statement.value)
-    kinds = tuple(types.unliteral(state.typemap[x.name]) for x in arguments)
-    if not all(isinstance(kind, types.Number) for kind in kinds):
-        return
-    if function in _ON_FLOATS and len(arguments) == 2:
-        checked = _checked_operation(function)
-    elif function in _ROUNDINGS and len(arguments) == 1:
-        checked = _checked_rounding(function)
-    else:
-        return
-    state.typingctx.refresh()
-    state.targetctx.refresh()
-    callee = block.scope.redefine("$checked", statement.loc)
-    callee_kind = state.typemap[callee.name] = state.typingctx.resolve_value_type(checked)
-    load = ir.Assign(ir.Global("checked", checked, statement.loc), callee, statement.loc)
-    position = next(i for i, x in enumerate(block.body) if x is statement)
-    block.body.insert(position, load)
-    statement.value = ir.Expr.call(callee, arguments, (), statement.loc)
-    state.calltypes[statement.value] = state.typingctx.resolve_function_type(callee_kind, kinds, {})
-
-
-def _as_call(state: Any, expression: Any) -> tuple[Any, list]:
-    """The function and the arguments of an operator or a call; otherwise None and none."""
-    operation = getattr(expression, "op", None)
-    if operation == "binop":
-        return expression.fn, [expression.lhs, expression.rhs]
-    if operation == "inplace_binop":
-        return expression.immutable_fn, [expression.lhs, expression.rhs]
-    if operation == "call" and not expression.kws and not expression.vararg:
-        return getattr(state.typemap[expression.func.name], "typing_key", None), expression.args
-    return None, []
-
-
-class Compiler(CompilerBase):
+class Compiler(numba_private.Compiler):
     """For `numba.njit(pipeline_class=)`."""
 
-    def define_pipelines(self) -> list:
-        pipeline = DefaultPassBuilder.define_nopython_pipeline(self.state)
-        pipeline.add_pass_after(_AsInPython, PreLowerStripPhis)
-        pipeline.finalize()
-        return [pipeline]
+    def objection(self, function: Any) -> str | None:
+        owner = getattr(function, "__self__", None)
+        module = str(getattr(function, "__module__", ""))
+        of_a_generator = isinstance(owner, random.Random | np.random.RandomState)
+        if of_a_generator or module.startswith("numpy.random"):
+            return "it draws random numbers, so it has no exact law"
+        return None
+
+    def substitute(self, function: Any, arguments: int) -> Callable[..., Any] | None:
+        if function in _ON_FLOATS and arguments == 2:
+            return _checked_operation(function)
+        if function in _ROUNDINGS and arguments == 1:
+            return _checked_rounding(function)
+        return None

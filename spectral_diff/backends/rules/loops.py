@@ -11,14 +11,19 @@ from typing import Any
 
 import numpy as np
 from numba.extending import register_jitable
-from numba.np.unsafe.ndarray import to_fixed_tuple
 from numpy.typing import NDArray
+
+from spectral_diff.engine.numba_private import to_fixed_tuple
 
 rule: Any = None  # rule(lam, g, sigma2, t)
 Step: Any = None  # the named tuple t. Passed by value, what depends on t alone leaves the loop
 WIDTH = 0  # its length
 RUN = 256
 FASTMATH = {"contract", "reassoc", "nsz", "arcp"}
+NO_STEPS = (1.0, 0.0, 0.0)  # (P, G, V)
+STATE_ROWS = 8
+TRUE_VARIANCE = 6  # a row of `state`, which is above zero on the support
+WEIGHT = 7  # its last row
 Triple = tuple[float, float, float]
 
 
@@ -29,26 +34,35 @@ def compose(P: float, G: float, V: float, step: Triple) -> Triple:
 
 
 @register_jitable(fastmath=FASTMATH, forceinline=True)
-def watch(growth: float, top: float, least: float, a: float) -> Triple:
+def watch(growth: float, peak_growth: float, least_a: float, a: float) -> Triple:
     """Follow what the steps do to an error, from (1, 1, 1).
 
     `growth` is the largest squared factor by which the steps so far have multiplied an error made
-    at any one of them. `top` is the largest that this has been, and `least` is the least a.
+    at any one of them. `peak_growth` is the largest that this has been.
     """
     grown = a * a * growth
-    return grown if grown > 1.0 else 1.0, grown if grown > top else top, a if a < least else least
+    return (
+        grown if grown > 1.0 else 1.0,
+        grown if grown > peak_growth else peak_growth,
+        a if a < least_a else least_a,
+    )
 
 
 @register_jitable(fastmath=FASTMATH, forceinline=True)
 def squared_gap(P: float, G: float, V: float, mode: tuple, abar: float, u: float) -> float:
-    """W₂² between one mode after the steps (P, G, V) and its target N(√ᾱ m, ᾱ p + 1 − ᾱ).
+    """W₂² between one mode after the steps (P, G, V) and its target. `curves` defines `mode`."""
+    r, start_along, start_across, start_variance, truth_along, truth_across, true_variance = mode
+    root = math.sqrt(abar)
+    along = P * start_along + G * r - root * truth_along
+    across = P * start_across - root * truth_across
+    spread = math.sqrt(V + P * P * start_variance) - math.sqrt(abar * true_variance + u)
+    return along * along + across * across + spread * spread
 
-    The mode starts with mean M along r, mean N across it, and variance S.
-    """
-    M, N, S, r, m, p = mode
-    bias = P * M + G * r - math.sqrt(abar) * m
-    spread = math.sqrt(V + P * P * S) - math.sqrt(abar * p + u)
-    return bias * bias + (P * N) ** 2 + spread * spread
+
+@register_jitable(forceinline=True)
+def mode_at(state: NDArray, i: int) -> tuple:
+    """What `squared_gap` takes, from the first rows of `state`."""
+    return state[0, i], state[1, i], state[2, i], state[3, i], state[4, i], state[5, i], state[6, i]
 
 
 def recursion(lam: NDArray, g: NDArray, sigma2: float, table: NDArray, out: NDArray) -> None:
@@ -56,26 +70,18 @@ def recursion(lam: NDArray, g: NDArray, sigma2: float, table: NDArray, out: NDAr
 
     If it has three more rows, they get the results of `watch`.
     """
-    work = np.empty((8, RUN))
-    P = work[0]
-    G = work[1]
-    V = work[2]
-    growth = work[3]
-    top = work[4]
-    least = work[5]
-    lams = work[6]
-    gs = work[7]
+    scratch = np.empty((8, RUN))
+    P, G, V = scratch[0], scratch[1], scratch[2]
+    growth, top, least = scratch[3], scratch[4], scratch[5]
+    lams = scratch[6]
+    gs = scratch[7]
     for start in range(0, len(lam), RUN):
         size = min(RUN, len(lam) - start)
         for i in range(size):
             lams[i] = lam[start + i]
             gs[i] = g[start + i]
-            P[i] = 1.0
-            G[i] = 0.0
-            V[i] = 0.0
-            growth[i] = 1.0
-            top[i] = 1.0
-            least[i] = 1.0
+            P[i], G[i], V[i] = NO_STEPS
+            growth[i] = top[i] = least[i] = 1.0
         for n in range(len(table)):
             t = Step(*to_fixed_tuple(table[n], WIDTH))
             if len(out) == 3:
@@ -88,7 +94,7 @@ def recursion(lam: NDArray, g: NDArray, sigma2: float, table: NDArray, out: NDAr
                 growth[i], top[i], least[i] = watch(growth[i], top[i], least[i], step[0])
         for row in range(len(out)):
             for i in range(size):
-                out[row, start + i] = work[row, i]
+                out[row, start + i] = scratch[row, i]
 
 
 def rescaled(
@@ -98,18 +104,14 @@ def rescaled(
 
     The rule returns the unguided a, what guidance takes off it, b and c.
     """
-    work = np.empty((5, RUN))
-    P = work[0]
-    G = work[1]
-    V = work[2]
-    growth = work[3]
-    scale = work[4]
+    scratch = np.empty((5, RUN))
+    P, G, V = scratch[0], scratch[1], scratch[2]
+    growth = scratch[3]
+    scale = scratch[4]
     for start in range(0, len(scales), RUN):
         size = min(RUN, len(scales) - start)
         for i in range(size):
-            P[i] = 1.0
-            G[i] = 0.0
-            V[i] = 0.0
+            P[i], G[i], V[i] = NO_STEPS
             growth[i] = 1.0
             scale[i] = scales[start + i]
         for n in range(len(table)):
@@ -120,20 +122,28 @@ def rescaled(
                 growth[i] = watch(growth[i], 1.0, 1.0, a)[0]
         for row in range(4):
             for i in range(size):
-                out[row, start + i] = work[row, i]
+                out[row, start + i] = scratch[row, i]
 
 
 def advance(
-    lam: NDArray, g: NDArray, sigma2: float, table: NDArray, y: NDArray, r: NDArray, z: NDArray
+    lam: NDArray,
+    g: NDArray,
+    sigma2: float,
+    table: NDArray,
+    y: NDArray,
+    r: NDArray,
+    z: NDArray,
+    scale: NDArray,
 ) -> None:
-    """Take the steps y ← a y + b r + c z, with a row of z for each."""
+    """Take the steps y ← a y + b r + c·scale·z, with a row of z for each."""
     for n in range(len(table)):
         t = Step(*to_fixed_tuple(table[n], WIDTH))
         for i in range(len(lam)):
             a, b, c = rule(lam[i], g[i], sigma2, t)
+            size = c * scale[i]
             y[i] = complex(
-                a * y[i].real + b * r[i].real + c * z[n, i].real,
-                a * y[i].imag + b * r[i].imag + c * z[n, i].imag,
+                a * y[i].real + b * r[i].real + size * z[n, i].real,
+                a * y[i].imag + b * r[i].imag + size * z[n, i].imag,
             )
 
 
@@ -146,64 +156,45 @@ def track(
     out: NDArray,
     sums: NDArray,
 ) -> None:
-    """As a watched `recursion`, adding to sums[n] the weighted W₂² after n steps.
+    """As a watched `recursion`, adding to sums[:, n] the weighted W₂² after n steps.
 
-    Its two entries are for λ > 0 and for the rest. The rows of `state` are the mode that
-    `squared_gap` takes, and the weight.
+    Its two entries are on the true prior's support, and off it.
     """
-    work = np.empty((15, RUN))
-    M = work[0]
-    N = work[1]
-    S = work[2]
-    r = work[3]
-    m = work[4]
-    p = work[5]
-    weight = work[6]
-    lams = work[7]
-    gs = work[8]
-    P = work[9]
-    G = work[10]
-    V = work[11]
-    top = work[12]
-    least = work[13]
-    growth = work[14]
+    scratch = np.empty((STATE_ROWS + 8, RUN))
+    true_variance = scratch[TRUE_VARIANCE]
+    weight = scratch[WEIGHT]
+    P, G, V = scratch[8], scratch[9], scratch[10]
+    growth, top, least = scratch[11], scratch[12], scratch[13]
+    lams = scratch[14]
+    gs = scratch[15]
     for start in range(0, len(lam), RUN):
         size = min(RUN, len(lam) - start)
         t = Step(*to_fixed_tuple(table[0], WIDTH))
         for i in range(size):
+            for row in range(STATE_ROWS):
+                scratch[row, i] = state[row, start + i]
             lams[i] = lam[start + i]
             gs[i] = g[start + i]
-            P[i] = 1.0
-            G[i] = 0.0
-            V[i] = 0.0
-            growth[i] = 1.0
-            top[i] = 1.0
-            least[i] = 1.0
-            for row in range(7):
-                work[row, i] = state[row, start + i]
-            gap = squared_gap(1.0, 0.0, 0.0, (M[i], N[i], S[i], r[i], m[i], p[i]), t.abar, t.u)
-            sums[0, int(lams[i] == 0)] += weight[i] * gap
+            P[i], G[i], V[i] = NO_STEPS
+            growth[i] = top[i] = least[i] = 1.0
+            gap = weight[i] * squared_gap(P[i], G[i], V[i], mode_at(scratch, i), t.abar, t.u)
+            sums[0 if true_variance[i] > 0 else 1, 0] += gap
         for n in range(len(table)):
             t = Step(*to_fixed_tuple(table[n], WIDTH))
-            on = 0.0
-            off = 0.0
+            on_support = off_support = 0.0
             for i in range(size):
                 step = rule(lams[i], gs[i], sigma2, t)
                 P[i], G[i], V[i] = compose(P[i], G[i], V[i], step)
                 growth[i], top[i], least[i] = watch(growth[i], top[i], least[i], step[0])
-                mode = M[i], N[i], S[i], r[i], m[i], p[i]
+                mode = mode_at(scratch, i)
                 gap = weight[i] * squared_gap(P[i], G[i], V[i], mode, t.abar_prev, t.u_prev)
-                on = on + (gap if lams[i] > 0 else 0.0)
-                off = off + (0.0 if lams[i] > 0 else gap)
-            sums[n + 1, 0] += on
-            sums[n + 1, 1] += off
-        for i in range(size):
-            out[0, start + i] = P[i]
-            out[1, start + i] = G[i]
-            out[2, start + i] = V[i]
-            out[3, start + i] = growth[i]
-            out[4, start + i] = top[i]
-            out[5, start + i] = least[i]
+                on_support += gap if true_variance[i] > 0 else 0.0
+                off_support += 0.0 if true_variance[i] > 0 else gap
+            sums[0, n + 1] += on_support
+            sums[1, n + 1] += off_support
+        for row in range(len(out)):
+            for i in range(size):
+                out[row, start + i] = scratch[STATE_ROWS + row, i]
 
 
 def evaluate(lam: NDArray, g: NDArray, sigma2: float, table: NDArray, out: NDArray) -> None:
@@ -215,10 +206,10 @@ def evaluate(lam: NDArray, g: NDArray, sigma2: float, table: NDArray, out: NDArr
 
 def peak(lam: NDArray, g: NDArray, sigma2: float, table: NDArray, out: NDArray) -> None:
     """Raise `out` to the largest value that a rule with one result takes over the steps."""
-    work = np.empty((3, RUN))
-    lams = work[0]
-    gs = work[1]
-    top = work[2]
+    scratch = np.empty((3, RUN))
+    lams = scratch[0]
+    gs = scratch[1]
+    top = scratch[2]
     for start in range(0, len(lam), RUN):
         size = min(RUN, len(lam) - start)
         for i in range(size):

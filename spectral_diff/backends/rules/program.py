@@ -1,101 +1,50 @@
-"""Rules: plain functions of (lam, g, sigma2, t), compiled into the loops."""
+"""Compiling a rule into the loops."""
 
 import functools
-import inspect
-import os
 import re
 from collections import namedtuple
-from collections.abc import Callable
-from dataclasses import dataclass
-from pathlib import Path
-from types import FunctionType
 from typing import Any
 
-import cloudpickle
 import numba
 import numpy as np
-from numba.core.compiler_lock import global_compiler_lock
 from numpy.typing import NDArray
 
+from spectral_diff.backends.interface import RuleError
 from spectral_diff.backends.rules import faithful, loops
-from spectral_diff.backends.rules.capture import fingerprint, freeze, plain
-from spectral_diff.backends.rules.crosscheck import CrossCheck, RuleError
+from spectral_diff.backends.rules.capture import fingerprint, freeze
+from spectral_diff.backends.rules.crosscheck import CrossCheck
+from spectral_diff.backends.rules.rule import HIDDEN, Function, Lift, Rule
 from spectral_diff.engine.jit import clone, serial
+from spectral_diff.engine.numba_private import compiler_lock, return_type
 
-Function = Callable[..., Any]
-Lift = Callable[[Function], Function]  # builds one rule on another
-
-_PACKAGE = str(Path(__file__).parents[2]) + os.sep
-HIDDEN = "solver_"  # how the fields of `t` that are not for users begin
 _KEPT_PROGRAMS = 128
 _fixed_fingerprint = functools.lru_cache(_KEPT_PROGRAMS)(fingerprint)  # for what nobody edits
 _programs: dict[str, "Program"] = {}
 
 
+def compile_rule(rule: Rule, fields: tuple[str, ...], *lifts: Lift) -> "Program":
+    """The loops for a rule as it stands now, under `lifts`, for a `t` with these fields."""
+    digest = _fixed_fingerprint if rule.built_in else fingerprint
+    key = digest((rule.function, fields, lifts, _flags(rule)))
+    program = _programs.get(key)
+    if program is None:
+        program = _programs.setdefault(key, Program(rule, fields, lifts, key))
+        for old in list(_programs)[:-_KEPT_PROGRAMS]:
+            _programs.pop(old, None)
+    return program
+
+
+def _flags(rule: Rule) -> tuple[str, ...]:
+    """LLVM's fast-math flags for our code. "nnan" lets a quotient cancel in CGDM.
+
+    Around a user's rule it is left out, since it would hide a NaN that the rule returns.
+    """
+    return tuple(sorted(loops.FASTMATH | {"nnan"} if rule.built_in else loops.FASTMATH))
+
+
 @functools.lru_cache(maxsize=_KEPT_PROGRAMS)
-def step_type(fields: tuple[str, ...]) -> Any:
-    """The type of a rule's argument `t`."""
+def _step_type(fields: tuple[str, ...]) -> Any:
     return namedtuple("Step", fields)
-
-
-@dataclass(frozen=True, eq=False)
-class Rule:
-    """A function, the role that it plays, and the names of the numbers that it must return."""
-
-    function: Function
-    role: str
-    results: tuple[str, ...]
-    positive: bool = False  # whether they must be above zero, or else finite
-
-    def __post_init__(self) -> None:
-        need = f"{self.role} must be a plain function of (lam, g, sigma2, t)"
-        if not isinstance(plain(self.function), FunctionType):
-            raise TypeError(f"{need}, got {self.function!r}. Pass its settings in `params`.")
-        if self.function.__code__.co_kwonlyargcount:
-            raise TypeError(f"{need}, with no keyword-only arguments. Pass those in `params`.")
-        try:
-            inspect.signature(plain(self.function)).bind(*range(4))
-        except TypeError as error:
-            raise TypeError(f"{need}; `{self.function.__name__}` is not: {error}.") from None
-
-    def __str__(self) -> str:
-        return f"The {self.role} rule `{self.function.__name__}`"
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, Rule) and fingerprint(self.function) == fingerprint(other.function)
-
-    def __hash__(self) -> int:
-        return hash(self.function.__code__.co_code)
-
-    def __reduce__(self) -> tuple:
-        function = self.function if self.built_in else freeze(self.function, lambda copy: copy)
-        return _unpickle, (cloudpickle.dumps(function), self.role, self.results, self.positive)
-
-    @property
-    def built_in(self) -> bool:
-        return self.function.__code__.co_filename.startswith(_PACKAGE)
-
-    @property
-    def flags(self) -> tuple[str, ...]:
-        """LLVM's fast-math flags for our code. "nnan" lets a quotient cancel in CGDM.
-
-        Around a user's rule it is left out, since it would hide a NaN that the rule returns.
-        """
-        return tuple(sorted(loops.FASTMATH | {"nnan"} if self.built_in else loops.FASTMATH))
-
-    def program(self, fields: tuple[str, ...], *lifts: Lift) -> "Program":
-        """The loops for this rule as it stands now, under `lifts`, for a `t` with these fields."""
-        digest = _fixed_fingerprint if self.built_in else fingerprint
-        key = digest((self.function, fields, lifts, self.flags))
-        if (program := _programs.get(key)) is None:
-            program = _programs.setdefault(key, Program(self, fields, lifts, key))
-            for old in list(_programs)[:-_KEPT_PROGRAMS]:
-                _programs.pop(old, None)
-        return program
-
-
-def _unpickle(function: bytes, *fields: Any) -> Rule:
-    return Rule(cloudpickle.loads(function), *fields)
 
 
 class Program:
@@ -105,18 +54,20 @@ class Program:
         self.rule = rule
         self.fields = fields
         self.key = key
+        self.step_type = _step_type(fields)  # that of the rule's argument `t`
         self._own = freeze(rule.function, lambda copy: copy)
         self.function = functools.reduce(lambda inner, lift: lift(inner), lifts, self._own)
         self._lifts = lifts
+        self._fastmath = set(_flags(rule))
         self._loops: dict[Function, Any] = {}
 
     def loop(self, template: Function) -> Any:
         """The compiled copy of one of the functions in `loops`."""
         if template not in self._loops:
-            with global_compiler_lock:
-                names = {"Step": step_type(self.fields), "WIDTH": len(self.fields)}
+            with compiler_lock:
+                names = {"Step": self.step_type, "WIDTH": len(self.fields)}
                 copy = clone(template, self.key, names | {"rule": self._compiled})
-                compiled = serial(copy, on_disk=self.rule.built_in, fastmath=set(self.rule.flags))
+                compiled = serial(copy, on_disk=self.rule.built_in, fastmath=self._fastmath)
                 self._loops.setdefault(template, compiled)
         return self._loops[template]
 
@@ -145,7 +96,7 @@ class Program:
     @functools.cached_property
     def _compiled(self) -> Any:
         """The rule under its lifts."""
-        jit = functools.partial(self._inlined, fastmath=set(self.rule.flags))
+        jit = functools.partial(self._inlined, fastmath=self._fastmath)
         return functools.reduce(
             lambda inner, lift: jit(lift(inner)), self._lifts, self._own_compiled
         )
@@ -153,26 +104,24 @@ class Program:
     @functools.cached_property
     def _own_compiled(self) -> Any:
         if self.rule.built_in:
-            return freeze(
-                self._own, functools.partial(self._inlined, fastmath=set(self.rule.flags))
-            )
+            return freeze(self._own, functools.partial(self._inlined, fastmath=self._fastmath))
         # No fast-math: a quotient that is off by one bit can take another branch than in Python.
         strict = {"fastmath": False, "boundscheck": True, "pipeline_class": faithful.Compiler}
         own = freeze(self._own, functools.partial(self._inlined, **strict))
-        self._check(own)
+        self._require_usable(own)
         return own
 
     def _inlined(self, function: Any, **options: Any) -> Any:
         function.__qualname__ = f"{function.__name__}_{self.key}"
         return numba.njit(forceinline=True, error_model="numpy", **options)(function)
 
-    def _check(self, own: Any) -> None:
+    def _require_usable(self, own: Any) -> None:
         """Compile the user's function alone, so that an error is about it and nothing else."""
+        t = self.step_type(*[1.0] * len(self.fields))
         try:
-            result = own.get_call_template((*[numba.float64] * 3, numba.typeof(self._ones)), {})
+            returned = return_type(own, (*[numba.float64] * 3, numba.typeof(t)))
         except Exception as error:
             raise RuleError(self._explain(error)) from None
-        returned = result[0].cases[-1].return_type
         several = isinstance(returned, numba.types.BaseTuple) and len(self.rule.results) > 1
         parts = list(returned) if several else [returned]
         real = all(isinstance(part, numba.types.Float | numba.types.Integer) for part in parts)
@@ -181,10 +130,6 @@ class Program:
                 f"{self.rule} must return the real value(s) {', '.join(self.rule.results)}, "
                 f"but returns {returned}."
             )
-
-    @property
-    def _ones(self) -> Any:
-        return step_type(self.fields)(*[1.0] * len(self.fields))
 
     def _explain(self, error: Exception) -> str:
         lines = re.sub(r"\x1b\[[0-9;]*m", "", str(error)).splitlines()
@@ -199,19 +144,17 @@ class Program:
             f"on numbers, with `math`, NumPy's scalar functions and plain helpers. t has: {public}."
         )
 
-    def trace(
-        self, lam: NDArray, g: NDArray, sigma2: float, table: NDArray, result: NDArray
+    def check(
+        self, lam: NDArray, g: NDArray, sigma2: float, table: NDArray, results: NDArray
     ) -> None:
-        """Raise a RuleError if a user's rule is at fault in this `result`, a value per mode."""
+        """Raise a RuleError if a user's rule is at fault in these `results`, (k, modes)."""
         if not self.rule.built_in:
-            self._cross_check(lam, g, sigma2, table, result)
+            self._cross_check(lam, g, sigma2, table, results.sum(axis=0))
 
     @functools.cached_property
     def _cross_check(self) -> CrossCheck:
         compiled = functools.partial(self._guarded, self._own_compiled)
-        return CrossCheck(
-            str(self.rule), self.rule.positive, self._own, compiled, step_type(self.fields)
-        )
+        return CrossCheck(str(self.rule), self.rule.positive, self._own, compiled, self.step_type)
 
     def recursion(
         self, lam: NDArray, g: NDArray, sigma2: float, table: NDArray, watched: bool = False
@@ -224,8 +167,8 @@ class Program:
     def track(
         self, lam: NDArray, g: NDArray, sigma2: float, table: NDArray, state: NDArray
     ) -> tuple[NDArray, NDArray]:
-        """The watched `recursion`, and the weighted W₂² (T + 1, 2) of `loops.track`."""
+        """The watched `recursion`, and the weighted W₂² (2, T + 1) of `loops.track`."""
         out = np.empty((6, len(lam)))
-        sums = np.zeros((len(table) + 1, 2))
+        sums = np.zeros((2, len(table) + 1))
         self.run(loops.track, lam, g, sigma2, table, state, out, sums)
         return out, sums

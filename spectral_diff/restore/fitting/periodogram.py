@@ -90,5 +90,5 @@ def _thinned(grid: Grid) -> tuple[NDArray, list[NDArray], NDArray]:
         found.append((np.array(at)[:, kept], np.full(kept.sum(), size / len(drawn))))
     where, weight = (np.concatenate(parts, axis=-1) for parts in zip(*found, strict=True))
     last, *others = (f[i] for f, i in zip(axes, where, strict=True))
-    weight *= np.where(2 * last % 1 == 0, 1, 2)
-    return np.ravel_multi_index(tuple(where), grid.half), [*others, last], weight
+    index = np.ravel_multi_index(tuple(where), grid.half)
+    return index, [*others, last], weight * grid.tiling().weights(index)

@@ -5,7 +5,7 @@ ones u are Gaussian with precision Q_uu, where Q = S⁻¹. Once they are filled 
 closed form is exact. So only u is solved for, by conjugate gradients.
 """
 
-from collections.abc import Callable
+import operator
 from dataclasses import replace
 
 import numpy as np
@@ -13,9 +13,7 @@ from numpy.typing import NDArray
 
 from spectral_diff.engine.arrays import scaled
 from spectral_diff.engine.noise import Seed
-from spectral_diff.engine.pool import each
-from spectral_diff.model.grid import Part
-from spectral_diff.model.modes import Modes
+from spectral_diff.model.batch import Batch
 from spectral_diff.model.problem import Problem
 from spectral_diff.restore.unseen.border import BorderSolver
 from spectral_diff.restore.unseen.gaps import GapSolver
@@ -34,20 +32,19 @@ class Field:
 
     def __init__(self, problem: Problem, shape: tuple[int, ...], holes: NDArray | None) -> None:
         self.problem = problem
-        self.form = problem.prior.fourier
+        self.prior = problem.prior.fourier
         self.crop = corner(shape)
-        grid = self.form.grid
-        self.q = q = np.empty(self.form.lam.shape)
+        grid = self.prior.grid
+        self._tiling = grid.tiling()
+        q = self._tiling.fill(np.empty(self.prior.lam.shape), _precision, problem.batch)
+        self._precision = replace(self.prior, lam=q)
 
-        def invert(part: Part) -> float:
-            return np.divide(1, problem.modes(part).evidence, out=q[part]).min()
-
-        condition = 1 / (problem.sigma**2 * min(each(invert, grid.parts())))
+        condition = 1 / (problem.sigma**2 * min(self._tiling.map(np.min, q)))
         self._solver: BorderSolver | GapSolver | None = None
         if holes is None and BorderSolver.suits(grid, shape, condition):
             self._solver = BorderSolver(q, grid.spatial, shape)
         elif holes is not None or shape != grid.spatial:
-            self._solver = GapSolver(replace(self.form, lam=q), self.crop, holes)
+            self._solver = GapSolver(self._precision, self.crop, holes)
 
     def fill(self, v: NDArray, tolerance: float = 1e-4) -> NDArray:
         """Give v's unseen pixels their likeliest values, to about `tolerance` of their spread."""
@@ -57,26 +54,29 @@ class Field:
 
     def fill_error(self, rng: Seed, tolerance: float = 1e-3) -> NDArray:
         """A draw of the true v minus the filled one: N(0, Q_uu⁻¹) on the unseen pixels."""
+        q = self._precision.lam
         if self._solver is None:
-            return np.zeros(self.q.shape, complex)
-        truth = replace(self.form, lam=self.q).draw(1, rng)[0]
-        parts = self.form.grid.parts()
-        each(lambda part: np.multiply(truth[part], 1 / self.q[part], out=truth[part]), parts)
+            return np.zeros(q.shape, complex)
+        truth = self._precision.draw(1, rng)[0]  # from N(0, Q), so Q⁻¹ times it is from N(0, S)
+        self._tiling.map(operator.imul, truth, lambda part: 1 / q[:, part])
         filled = self.fill(scaled(truth), tolerance)
-        each(lambda part: np.subtract(truth[part], filled[part], out=truth[part]), parts)
+        self._tiling.map(operator.isub, truth, filled)
         return truth
+
+
+def _precision(batch: Batch) -> NDArray:
+    return 1 / batch.evidence
 
 
 def posterior_mean(problem: Problem, v: NDArray) -> NDArray:
     """The posterior mean on the whole field, given all of v."""
-    return _filtered(problem, v, lambda modes: modes.posterior().slope(modes.h))
+    prior = problem.prior.fourier
+    return prior.image_of(lambda batch, seen: batch.posterior().mean(seen), problem.batch, v)
 
 
 def residual(problem: Problem, v: NDArray) -> NDArray:
     """v minus the blurred posterior mean."""
-    return _filtered(problem, v, lambda modes: modes.sigma2 / modes.evidence)
-
-
-def _filtered(problem: Problem, v: NDArray, gain: Callable[[Modes], NDArray]) -> NDArray:
-    form = problem.prior.fourier
-    return form.synthesise(form.times(v, lambda part: gain(problem.modes(part))))
+    prior = problem.prior.fourier
+    return prior.image_of(
+        lambda batch, seen: batch.sigma2 / batch.evidence * seen, problem.batch, v
+    )

@@ -1,11 +1,12 @@
 """The solve for any set of unseen pixels, in any number of channels, by FFTs of the whole field."""
 
+import operator
+
 import numpy as np
 from numpy.typing import NDArray
 
 from spectral_diff.engine import fft
 from spectral_diff.engine.arrays import add_at, taken
-from spectral_diff.engine.pool import each
 from spectral_diff.model.fourier import Fourier
 from spectral_diff.restore.unseen import conjugate
 from spectral_diff.restore.unseen.strip import Strip
@@ -14,15 +15,15 @@ _WIDEST_STRIP = 512  # unknowns across a strip that is solved exactly
 
 
 class GapSolver:
-    """The pixels outside `crop` and in `holes`, of a field whose precision has the spectrum `form`.
+    """The pixels outside `crop` and in `holes`, of a field with this `precision`.
 
     The preconditioner is a sum of solves: an exact one on the unseen strip beyond each axis, and a
     circulant one on the holes.
     """
 
-    def __init__(self, form: Fourier, crop: tuple[slice, ...], holes: NDArray | None) -> None:
-        self._form = form
-        unseen = np.ones(form.grid.shape, bool)
+    def __init__(self, precision: Fourier, crop: tuple[slice, ...], holes: NDArray | None) -> None:
+        self._precision = precision
+        unseen = np.ones(precision.grid.shape, bool)
         unseen[crop] = False if holes is None else holes
         self._index = np.flatnonzero(unseen)
         self._strips = self._find_strips(unseen)
@@ -33,32 +34,32 @@ class GapSolver:
         if self._loose is not None:
             # A hole has no waves longer than itself. Flattening Q below what it costs to raise all
             # holes together suits single pixels and wide gaps alike.
-            floor = self._apply(form.lam, loose.astype(float))[loose].mean()
-            self._softened = 1 / (form.lam + floor / 4)
+            floor = self._apply(precision.lam, loose.astype(float))[loose].mean()
+            self._softened = 1 / (precision.lam + floor / 4)
 
     def _find_strips(self, unseen: NDArray) -> list[Strip]:
-        grid = self._form.grid
+        grid = self._precision.grid
         axes = range(unseen.ndim)
         gaps = [np.flatnonzero(unseen.all(tuple(set(axes) - {axis}))) for axis in axes[1:]]
         narrow = [x for x in enumerate(gaps) if 0 < len(x[1]) * grid.channels <= _WIDEST_STRIP]
         if not narrow:
             return []
-        matrices = self._form.matrices().reshape(-1, grid.size)
+        matrices = self._precision.matrices().reshape(-1, grid.size)
         lags = fft.inverse(matrices, grid.spatial, overwrite=True).reshape(-1, *grid.shape)
         return [Strip(unseen, axis, gap, lags) for axis, gap in narrow]
 
     def fill(self, v: NDArray, tolerance: float) -> None:
         """As `Field.fill`."""
-        form = self._form
-        canvas = np.zeros(self._form.grid.shape)
-        target = taken(form.synthesise(form.times(v, form.lam.__getitem__)).ravel(), self._index)
+        precision = self._precision
+        canvas = np.zeros(self._precision.grid.shape)
+        target = taken(precision.image_of(np.multiply, v, precision.lam).ravel(), self._index)
 
         def apply(x: NDArray, out: NDArray) -> None:
-            out[:] = self._apply(form.lam, x, canvas)
+            out[:] = self._apply(precision.lam, x, canvas)
 
         x = conjugate.solve(apply, self._precondition, target, tolerance)
-        change = form.analyse(self._embed(x, canvas))
-        each(lambda part: np.subtract(v[part], change[part], out=v[part]), form.grid.parts())
+        change = precision.analyse(self._embed(x, canvas))
+        precision.grid.tiling().map(operator.isub, v, change)
 
     def _embed(self, values: NDArray, canvas: NDArray) -> NDArray:
         add_at(canvas.reshape(-1), self._index, values, keep=0.0)
@@ -66,9 +67,10 @@ class GapSolver:
 
     def _apply(self, gain: NDArray, values: NDArray, canvas: NDArray | None = None) -> NDArray:
         """A filter, from the unseen pixels to them. `canvas` is zero at all others."""
-        grid = self._form.grid
+        grid = self._precision.grid
         image = self._embed(values, np.zeros(grid.shape) if canvas is None else canvas)
-        return taken(grid.multiply(image, gain.__getitem__, self._form.basis).ravel(), self._index)
+        filtered = grid.filter(image, operator.imul, gain, basis=self._precision.basis)
+        return taken(filtered.ravel(), self._index)
 
     def _precondition(self, residual: NDArray, out: NDArray) -> None:
         loose = self._loose

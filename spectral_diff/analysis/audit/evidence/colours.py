@@ -1,17 +1,20 @@
 """Errors in one channel, and between channels."""
 
 import itertools
+from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
 
 from spectral_diff.analysis.audit.estimate import Coupling
 from spectral_diff.analysis.audit.evidence.finding import Finding, in_groups, strongest, upper_tail
-from spectral_diff.analysis.audit.moments import Moments
-from spectral_diff.analysis.bands import BANDS, group_sums, in_bands, pooled
+from spectral_diff.analysis.audit.evidence.radii import group_sums, in_bands, pooled
+from spectral_diff.analysis.audit.moments import Moments, Seen
+from spectral_diff.analysis.bands import BANDS
 from spectral_diff.engine import basis as bases
 from spectral_diff.engine.arrays import power
-from spectral_diff.engine.pool import CHUNK, chunks, summed
+from spectral_diff.engine.pool import Sums
+from spectral_diff.model.tiling import cut, place
 
 
 def by_colour(moments: Moments, bands: NDArray) -> tuple[list[Finding], Coupling]:
@@ -28,36 +31,11 @@ def by_colour(moments: Moments, bands: NDArray) -> tuple[list[Finding], Coupling
     names += [f"channel {c} {sign} channel {d}" for c, d in pairs for sign in ("plus", "minus")]
     names += [f"the reference's principal colour {j}" for j in moments.active]
 
-    def work(block: slice) -> dict:
-        lam = law.lam[moments.active, block].astype(float)
-        seen = lam > moments.floor
-        mean, covariance = moments.matrices(block)
-        mean *= seen
-        covariance *= seen[:, None] & seen
-        weight = law.grid.weights(block)
-        vectors = np.stack(
-            [bases.vector(law.basis, channels, j, block) for j in moments.active.tolist()], 1
-        )
-        turned_mean = bases.product(vectors, mean[:, None])
-        shifts = _along_colours(turned_mean, turned_mean, power(mean))
-        variances = _along_colours(
-            bases.product(vectors, covariance), vectors, _diagonal(covariance)
-        )
-        truths = _along_colours(vectors * (lam * seen), vectors, lam)
-        # A difference of two channels that move together is lost in their own round-off.
-        truths[truths < 1e-9 * lam.sum(axis=0)] = 0
-        sums = [
-            group_sums(shift, variance, truth, weight, bands[block], BANDS, moments.floor)
-            for shift, variance, truth in zip(shifts, variances, truths, strict=True)
-        ]
-        weight[law.grid.real_in(block)] = 0
-        return {"sums": np.stack(sums, axis=1), **_coherence(covariance, weight, moments.count)}
-
     def where(group: int) -> str:
         colour, band = divmod(group, BANDS + 1)
         return f"in {names[colour]}{in_bands(band)}"
 
-    total = summed(work, chunks(law.grid.size, max(CHUNK // channels**2, 16)))
+    total = law.grid.tiling(matrices=True).sum(partial(_part_sums, moments), place, bands)
     findings = in_groups(pooled(total["sums"]), moments.count, where)
     if moments.count < 3:
         return findings, Coupling()
@@ -70,8 +48,31 @@ def by_colour(moments: Moments, bands: NDArray) -> tuple[list[Finding], Coupling
     return findings, Coupling(*total["coupling"])
 
 
+def _part_sums(moments: Moments, part: slice, bands: NDArray) -> Sums:
+    law = moments.law
+    lam = law.lam[moments.active, part].astype(float)
+    clear = lam > moments.floor
+    mean, covariance = moments.matrices(part)
+    mean *= clear
+    covariance *= clear[:, None] & clear
+    vectors = bases.vectors(cut(law.basis, part), law.grid.channels, len(bands))[:, moments.active]
+
+    turned_mean = bases.product(vectors, mean[:, None])
+    shifts = _along_colours(turned_mean, turned_mean, power(mean))
+    variances = _along_colours(bases.product(vectors, covariance), vectors, _diagonal(covariance))
+    truths = _along_colours(vectors * (lam * clear), vectors, lam)
+    # A difference of two channels that move together is lost in their own round-off.
+    truths[truths < 1e-9 * lam.sum(axis=0)] = 0
+
+    weight = moments.tiling.weights(part)
+    colours = zip(shifts[:, None], variances[:, None], truths[:, None], strict=True)
+    sums = [group_sums(Seen(*x, weight), bands, BANDS, moments.floor) for x in colours]
+    weight[moments.tiling.real(part)] = 0
+    return Sums(sums=np.stack(sums, axis=1), **_coherence(covariance, weight, moments.count))
+
+
 def _along_colours(left: NDArray, right: NDArray, principal: NDArray) -> NDArray:
-    """The values of the form left·rightᴴ on the colours that `by_colour` names."""
+    """The values of the quadratic form left·rightᴴ on the colours that `by_colour` names."""
     matrix = np.einsum("ikn,jkn->ijn", left.real, right.real)
     matrix += np.einsum("ikn,jkn->ijn", left.imag, right.imag)
     own = _diagonal(matrix)

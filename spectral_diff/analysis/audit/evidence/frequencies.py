@@ -7,11 +7,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from spectral_diff.analysis.audit.evidence.finding import Finding, in_groups, upper_tail
-from spectral_diff.analysis.audit.moments import Moments
-from spectral_diff.analysis.bands import BANDS, group_sums, in_bands, pooled
+from spectral_diff.analysis.audit.evidence.radii import group_sums, in_bands, pooled
+from spectral_diff.analysis.audit.moments import Moments, Seen
+from spectral_diff.analysis.bands import BANDS
 from spectral_diff.engine.jit import kernel
-from spectral_diff.engine.pool import each
-from spectral_diff.model.grid import Grid, Part
+from spectral_diff.model.tiling import place
 
 _SLOPES = 5  # a direction's components are rounded to −1, −½, 0, ½ or 1 of its largest
 
@@ -23,60 +23,35 @@ def by_orientation(moments: Moments, bands: NDArray) -> list[Finding]:
     if ndim == 1:
         return []
     count = _SLOPES**ndim // 2 + 1
-    directions = _directions(law.grid)
-
-    def work(part: Part) -> NDArray:
-        groups = bands[part[1]] + BANDS * directions[part[1]].astype(np.uint16)
-        weight = law.grid.weights(part[1])
-        return group_sums(
-            *moments.at(part), law.lam[part], weight, groups, count * BANDS, moments.floor
-        )
+    groups = bands + BANDS * law.grid.tabulate(_direction, np.uint16)
 
     def where(group: int) -> str:
         direction, band = divmod(group, BANDS + 1)
         slopes = 1 - np.array(np.unravel_index(direction, [_SLOPES] * ndim)) / 2
         return f"at frequencies along {_vector(slopes)}{in_bands(band)}"
 
-    sums = np.sum(each(work, law.grid.parts()), axis=0).reshape(3, count, BANDS)
+    def in_part(seen: Seen, its_groups: NDArray) -> NDArray:
+        return group_sums(seen, its_groups, count * BANDS, moments.floor)
+
+    sums = moments.tiling.sum(in_part, moments.at, groups).reshape(3, count, BANDS)
     return in_groups(pooled(sums), moments.count, where)
 
 
-def _directions(grid: Grid) -> NDArray:
-    """Each frequency's direction (F,), as a number whose digits are its rounded components."""
-    out = np.empty(grid.half, np.uint8)
-    last = _SLOPES ** len(grid.spatial) - 1
-
-    def work(slab: slice) -> None:
-        axes = [f.astype(np.float32) for f in grid.frequencies(slab)]
-        scale = 2 / (functools.reduce(np.maximum, [np.abs(f) for f in axes]) + 1e-30)
-        number = functools.reduce(lambda n, f: _SLOPES * n + np.rint(f * scale) + 2, axes, 0)
-        out[slab] = np.minimum(number, last - number)  # f and −f are one direction
-
-    each(work, grid.slabs())
-    return out.reshape(-1)
+def _direction(frequencies: list[NDArray]) -> NDArray:
+    """Each frequency's direction, as a number whose digits are its rounded components."""
+    axes = [f.astype(np.float32) for f in frequencies]
+    scale = 2 / (functools.reduce(np.maximum, [np.abs(f) for f in axes]) + 1e-30)
+    number = functools.reduce(lambda n, f: _SLOPES * n + np.rint(f * scale) + 2, axes, 0)
+    opposite = _SLOPES ** len(axes) - 1 - number
+    return np.minimum(number, opposite)  # f and −f are one direction
 
 
 def by_frequency(moments: Moments) -> list[Finding]:
     """Test each frequency's mean and variance, and how far the variances scatter in all."""
     law = moments.law
     count = moments.count
-
-    def work(part: Part) -> tuple[NDArray, NDArray]:
-        shift, s2 = moments.at(part)
-        lam = law.lam[part]
-        weight = law.grid.weights(part[1])
-        real = law.grid.real_in(part[1])
-        real = real[lam[real] > moments.floor]
-        spread = s2 if count > 1 else shift
-        single = _extremes(shift[real], spread[real], lam[real], weight[real], moments.floor)[1]
-        weight[real] = 0
-        extremes, double = _extremes(shift, spread, lam, weight, moments.floor)
-        picked = np.append(real, np.unique(extremes[extremes >= 0]))
-        sizes = np.where(np.arange(len(picked)) < len(real), 1.0, 2.0)
-        suspects = sizes, sizes * shift[picked] / lam[picked], sizes * s2[picked] / lam[picked]
-        return np.array([*suspects, part[1].start + picked]), np.array([single, double])
-
-    suspects, scatters = zip(*each(work, law.grid.parts()), strict=True)
+    found = moments.tiling.map(functools.partial(_suspects, moments), place, moments.at)
+    suspects, scatters = zip(*found, strict=True)
     *sums, indices = np.hstack(suspects)
     sizes, gaps = np.sum(scatters, axis=0).T
     modes = sizes / [1, 2]  # that hold one real number, and two
@@ -90,39 +65,59 @@ def by_frequency(moments: Moments) -> list[Finding]:
     return [*single, _scattered(modes, gaps.sum(), max(count - 1, 1))]
 
 
+def _suspects(moments: Moments, part: slice, seen: Seen) -> tuple[NDArray, NDArray]:
+    """A part's real modes and its most extreme complex ones, and the sums of `_extremes` on each.
+
+    A mode has its size, its two sums for `in_groups`, and its frequency.
+    """
+    real = moments.tiling.real(part)
+    tested = seen if moments.count > 1 else seen._replace(variance=seen.shift)
+    real_modes, complex_modes = tested.split(real)
+    _, real_sums = _extremes(real_modes, moments.floor)
+    extremes, complex_sums = _extremes(complex_modes, moments.floor)
+
+    channels, which = np.nonzero(real_modes.lam > moments.floor)
+    singles = np.ravel_multi_index((channels, real[which]), seen.lam.shape)
+    picked = np.append(singles, np.unique(extremes[extremes >= 0]))
+    sizes = np.where(np.arange(len(picked)) < len(singles), 1.0, 2.0)
+    scale = sizes / seen.lam.flat[picked]
+    frequencies = part.start + picked % len(seen.weight)
+    suspects = sizes, scale * seen.shift.flat[picked], scale * seen.variance.flat[picked]
+    return np.array([*suspects, frequencies]), np.array([real_sums, complex_sums])
+
+
 @kernel
-def _extremes(
-    shift: NDArray, spread: NDArray, lam: NDArray, weight: NDArray, floor: float
-) -> tuple[NDArray, NDArray]:
-    """Three positions: of the largest shift/λ, and of the largest and least r = spread/λ.
+def _extremes(seen: Seen, floor: float) -> tuple[NDArray, NDArray]:
+    """Three flat positions: of the largest shift/λ, and of the largest and least r = variance/λ.
 
     Then two weighted sums: of 1, and of r − 1 − log r.
     """
     places = np.full(3, -1)
-    most_shift = -1.0
-    most = -1.0
+    most_shift = most = -1.0
     least = math.inf
-    size = 0.0
-    total = 0.0
+    size = total = 0.0
     product = 1.0
-    for i in range(len(lam)):
-        if lam[i] <= floor or weight[i] == 0:
+    for c, i in np.ndindex(seen.lam.shape):
+        weight = seen.weight[i]
+        if seen.lam[c, i] <= floor or weight == 0:
             continue
-        inverse = 1 / np.float64(lam[i])
-        ratio = min(max(spread[i] * inverse, 1e-30), 1e30)
-        if shift[i] * inverse > most_shift:
-            most_shift = shift[i] * inverse
-            places[0] = i
+        position = c * len(seen.weight) + i
+        inverse = 1 / seen.lam[c, i]
+        shift = seen.shift[c, i] * inverse
+        ratio = min(max(seen.variance[c, i] * inverse, 1e-30), 1e30)
+        if shift > most_shift:
+            most_shift = shift
+            places[0] = position
         if ratio > most:
             most = ratio
-            places[1] = i
+            places[1] = position
         if ratio < least:
             least = ratio
-            places[2] = i
-        size += weight[i]
-        total += weight[i] * (ratio - 1)
-        product *= ratio * ratio if weight[i] == 2 else ratio
-        if not 1e-200 < product < 1e200:  # one logarithm serves many modes
+            places[2] = position
+        size += weight
+        total += weight * (ratio - 1)
+        product *= ratio * ratio if weight == 2 else ratio
+        if product <= 1e-200 or product >= 1e200:  # one logarithm serves many modes
             total -= math.log(product)
             product = 1.0
     return places, np.array([size, total - math.log(product)])

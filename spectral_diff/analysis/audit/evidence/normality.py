@@ -85,15 +85,15 @@ class Normality:
 def _strongest_modes(law: Fourier) -> NDArray:
     """Flat indices into (C, F) of about the strongest modes whose conjugates are not stored."""
     grid = law.grid
-    plane = grid.size // grid.half[0]
-    inner = law.lam[:, plane : plane * ((grid.spatial[-1] + 1) // 2)]
+    paired = grid.tiling().paired
+    inner = law.lam[:, paired]
     least = 0.0
     if inner.size > _MODES:
         spaced = inner[:, :: inner.size // (4 * _MODES) | 1]
         least = np.quantile(spaced, 1 - _MODES / inner.size)
     channels, places = np.divmod(np.flatnonzero(inner >= least), max(inner.shape[1], 1))
     chosen = np.argsort(-inner[channels, places], kind="stable")[:_MODES]
-    return np.sort((channels * grid.size + plane + places)[chosen])
+    return np.sort((channels * grid.size + paired.start + places)[chosen])
 
 
 def _tests(values: NDArray, energies: NDArray) -> Iterator[tuple[str, _Sum | NDArray]]:

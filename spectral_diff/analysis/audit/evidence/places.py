@@ -8,6 +8,7 @@ one with the same mean and variance has the heavier lower tail, so these tests e
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -27,9 +28,10 @@ from spectral_diff.engine import basis as bases
 from spectral_diff.engine import fft
 from spectral_diff.engine.arrays import magnitude, power, scaled
 from spectral_diff.engine.jit import kernel
-from spectral_diff.engine.pool import chunks, each
 from spectral_diff.model.fourier import Fourier
 from spectral_diff.model.grid import Grid
+from spectral_diff.model.support import is_null
+from spectral_diff.model.tiling import place as its_part
 
 _GROWTH = 4  # from one side of a tile to the next
 
@@ -125,26 +127,28 @@ def _spectrum(law: Fourier, view: View) -> NDArray:
     colour = planes[view.plane]
     if view.other not in (None, view.plane):
         colour = colour - planes[view.other]
-    plane = grid.size // grid.half[0]
-    out = np.zeros(grid.half)
+    tiling = grid.tiling()
+    spectrum = tiling.fill(np.empty(grid.size), partial(_along, colour), law.basis, law.lam)
+    if any(view.lag):
+        tiling.fill(spectrum, np.multiply, spectrum, grid.tabulate(partial(_difference, view.lag)))
+    return spectrum
 
-    def work(slab: slice) -> None:
-        block = slice(slab.start * plane, slab.stop * plane)
-        flat = out[slab].reshape(-1)
-        for j, lam in enumerate(law.lam[:, block]):
-            if law.basis is None:
-                flat += colour[j] ** 2 * lam
-            elif lam.any():
-                vector = bases.vector(law.basis, grid.channels, j, block)
-                flat += lam * power(np.einsum("c,cn->n", colour, vector))
-        if any(view.lag):
-            axes = zip(view.lag, grid.frequencies(slab), strict=True)
-            out[slab] *= 2 - 2 * np.real(
-                math.prod(np.exp(2j * np.pi * k * f) for k, f in axes if k)
-            )
 
-    each(work, grid.slabs())
-    return out.reshape(-1)
+def _along(colour: NDArray, basis: bases.Basis, lam: NDArray) -> NDArray:
+    """The variance at some frequencies of a weighted sum of the channels."""
+    variance = np.zeros(lam.shape[1])
+    for j, values in enumerate(lam):
+        if not is_null(values):
+            vector = bases.vector(basis, len(lam), j)
+            variance += values * power(np.einsum("c,cn->n", colour, vector))
+    return variance
+
+
+def _difference(lag: tuple[int, ...], frequencies: list[NDArray]) -> NDArray:
+    """g of the difference of two pixels that lie `lag` apart."""
+    axes = zip(lag, frequencies, strict=True)
+    shift: Any = math.prod(np.exp(2j * np.pi * k * f) for k, f in axes if k)
+    return 2 - 2 * shift.real
 
 
 @dataclass(frozen=True)
@@ -163,7 +167,7 @@ class _Map:
         cls, grid: Grid, values: NDArray, freedom: int, spectrum: NDArray, floor: float
     ) -> "_Map":
         """`values` is destroyed. `floor` keeps round-off, and ties of float32, from counting."""
-        mean = grid.total(spectrum) / grid.pixels
+        mean = grid.tiling().total(spectrum) / grid.pixels
         values += floor
         level = values.mean()
         values *= 1 / level
@@ -218,15 +222,9 @@ class _Map:
         waves = grid.forward(self.values)[0]
         waves[0] = 0
         spectrum = grid.forward(self.squared_correlation)[0]
-        spectrum[grid.real_indices()] *= 2  # elsewhere, two parts share it
-
-        def strongest_in(block: slice) -> tuple[float, float, int]:
-            variances = spectrum[block].real * (math.sqrt(grid.pixels) / 2) + 1e-6
-            sizes = np.maximum(np.square(waves[block].real), np.square(waves[block].imag))
-            i = int(np.argmax(sizes / variances))
-            return sizes[i] / variances[i], variances[i], block.start + i
-
-        ratio, variance, k = max(each(strongest_in, chunks(grid.size)))
+        tiling = grid.tiling()
+        strongest_in = partial(_strongest_wave, grid.pixels)
+        ratio, variance, k = max(tiling.map(strongest_in, its_part, tiling.real, waves, spectrum))
         size = math.sqrt(ratio * variance)
         p_value = self._too_high(size, variance, self.peak / math.sqrt(grid.pixels))
         period = 1 / math.hypot(*grid.frequency(k or 1))
@@ -247,6 +245,18 @@ class _Map:
         # The deviations are not quite normal, so this test alone takes a margin.
         p_value = upper_tail(excess / (1.5 * deviation), max(1, pixels / (4 * reach)))
         return [Finding(p_value, f"variance that differs from pixel to pixel{place}")], coupling
+
+
+def _strongest_wave(
+    pixels: int, part: slice, real: NDArray, waves: NDArray, spectrum: NDArray
+) -> tuple[float, float, int]:
+    """The largest square of a wave's real or imaginary part over its variance; that; and where."""
+    variances = spectrum.real * (math.sqrt(pixels) / 2)
+    variances[real] *= 2  # elsewhere, two parts share it
+    variances += 1e-6
+    ratios = np.maximum(np.square(waves.real), np.square(waves.imag)) / variances
+    i = int(np.argmax(ratios))
+    return ratios[i], variances[i], part.start + i
 
 
 def _tilings(values: NDArray) -> Iterator[tuple[tuple[int, ...], NDArray]]:

@@ -1,5 +1,7 @@
 """The eigenvalues and basis of a C×C covariance at each frequency."""
 
+from functools import partial
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -7,7 +9,27 @@ from spectral_diff.engine.arrays import power, scaled
 from spectral_diff.engine.basis import RUN, Basis
 from spectral_diff.engine.jacobi import eigh
 from spectral_diff.engine.jit import kernel
-from spectral_diff.engine.pool import CHUNK, chunks, each
+from spectral_diff.model.grid import Grid
+from spectral_diff.model.tiling import place
+
+
+def rank_one(grid: Grid, x: NDArray, floor: float) -> tuple[NDArray, Basis]:
+    """Eigenvalues (C, F) and basis of x xᴴ, for x (C, F), which is overwritten.
+
+    Only the first eigenvalue is not zero, and it is zero too where it is at most `floor`.
+    """
+    values = np.zeros(x.shape, x.real.dtype)
+    tiling = grid.tiling()
+    if grid.channels == 1:
+        return tiling.fill(values, partial(_power_above, floor), x), None
+    tiling.map(lambda part: _align(x, values[0], part.start, part.stop, floor), place)
+    return values, x
+
+
+def _power_above(floor: float, x: NDArray) -> NDArray:
+    squares = power(x)
+    squares[squares <= floor] = 0
+    return squares
 
 
 @kernel
@@ -34,42 +56,26 @@ def _align(x: NDArray, norms: NDArray, start: int, stop: int, floor: float) -> N
                 values[i] = complex(scale[i] * values[i].real, scale[i] * values[i].imag)
 
 
-def rank_one(x: NDArray, floor: float) -> tuple[NDArray, Basis]:
-    """Eigenvalues (C, F) and basis of x xᴴ, for x (C, F), which is overwritten.
-
-    Only the first eigenvalue is not zero, and it is zero too where it is at most `floor`.
-    """
-    values = np.zeros(x.shape, x.real.dtype)
-
-    def grey(part: slice) -> None:
-        values[0, part] = squares = power(x[0, part])
-        values[0, part][squares <= floor] = 0
-
-    def colour(part: slice) -> None:
-        _align(x, values[0], part.start, part.stop, floor)
-
-    each(grey if len(x) == 1 else colour, chunks(x.shape[1]))
-    return values, None if len(x) == 1 else x
-
-
-def diagonalise(matrices: NDArray, scale: float = 1.0) -> tuple[NDArray, Basis]:
+def diagonalise(grid: Grid, matrices: NDArray, scale: float = 1.0) -> tuple[NDArray, Basis]:
     """Eigenvalues (C, F) and basis of `scale` times Hermitian matrices (C, C, F).
 
     The basis takes the matrices' memory.
     """
-    channels = len(matrices)
-    if not any(matrices[i, j].any() for i in range(channels) for j in range(i)):
+    below_diagonal = (matrices[i, j] for i in range(grid.channels) for j in range(i))
+    if not any(entry.any() for entry in below_diagonal):
         values = np.einsum("ccf->cf", matrices).real
         return values if values.flags.c_contiguous and scale == 1 else scaled(values, scale), None
     values = np.empty(matrices.shape[1:], matrices.real.dtype)
     basis = matrices.astype(np.result_type(matrices, 1j), copy=False)
-
-    def work(block: slice) -> None:
-        found, basis[..., block] = eigh(matrices[..., block])
-        values[:, block] = scale * found * (np.abs(found) > round_off(values.dtype) * found[0])
-
-    each(work, chunks(values.shape[1], CHUNK // channels**2), "Diagonalising")
+    tiling = grid.tiling(matrices=True)
+    tiling.map(partial(_diagonalise, scale), matrices, values, basis, label="Diagonalising")
     return values, basis
+
+
+def _diagonalise(scale: float, matrices: NDArray, values: NDArray, basis: NDArray) -> None:
+    found, basis[...] = eigh(matrices)
+    above_round_off = np.abs(found) > round_off(values.dtype) * found[0]
+    values[...] = scale * found * above_round_off
 
 
 def round_off(dtype: np.dtype) -> float:

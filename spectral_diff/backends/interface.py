@@ -1,0 +1,99 @@
+"""What reports and tuners ask of a back end. All values are in the chain's units."""
+
+import enum
+from collections.abc import Iterable
+from typing import NamedTuple, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from spectral_diff.model.batch import Batch
+from spectral_diff.model.grid import Grid
+from spectral_diff.model.law import LinearLaw
+from spectral_diff.model.tiling import Tiling
+from spectral_diff.model.trial import Trial
+
+
+class DivergenceError(ArithmeticError):
+    """The chain has blown up, so it has no image to return."""
+
+
+class RuleError(ValueError):
+    """A user's rule cannot be compiled, differs from its Python, or returned an unusable value."""
+
+
+class Watch(enum.Enum):
+    """How much a caller must know of what the steps do to an error. Knowing more takes longer."""
+
+    DIVERGENCE = enum.auto()  # only whether the output has diverged
+    SAFETY = enum.auto()  # also whether `surge` and `hazard` pass 1
+    MARGIN = enum.auto()  # also their values below 1
+
+
+class Transition(NamedTuple):
+    """Some steps, which map y to keep·y plus an independent draw from `added`."""
+
+    keep: NDArray
+    added: LinearLaw
+
+    def after(self, law: LinearLaw) -> LinearLaw:
+        """The law after these steps, from the law before them."""
+        return LinearLaw(
+            self.keep * law.offset + self.added.offset,
+            self.keep * law.gain + self.added.gain,
+            self.keep**2 * law.variance + self.added.variance,
+        )
+
+
+class Outcome(NamedTuple):
+    """A chain on a batch. The last three are shares of the limits in `limits`, for each mode.
+
+    Attributes:
+        start: The law of y_T.
+        transition: All the steps.
+        law: The law of y₀.
+        excess: Past 1, the chain has diverged.
+        surge: Past 1, it blows up on the way.
+        hazard: Past 1, it is not safe to run as a loop on images.
+    """
+
+    start: LinearLaw
+    transition: Transition
+    law: LinearLaw
+    excess: NDArray
+    surge: NDArray
+    hazard: NDArray
+
+    @property
+    def diverged(self) -> bool:
+        return bool(self.excess.max() > 1)
+
+    @property
+    def blows_up(self) -> bool:
+        return bool(self.surge.max() > 1)
+
+
+class Backend(Protocol):
+    """One sampler's chain, ready for any batch of one problem."""
+
+    def tiling(self, grid: Grid) -> Tiling:
+        """Parts that each take it some milliseconds."""
+
+    def solve(self, batch: Batch, watch: Watch = Watch.DIVERGENCE) -> Outcome:
+        """The chain's exact law."""
+
+    def curve(self, trial: Trial) -> tuple[Outcome, NDArray]:
+        """`solve` on the believed batch, watched for safety, and what `curve_of` would give."""
+
+
+def curve_of(trial: Trial, states: Iterable[tuple[LinearLaw, float, float]]) -> NDArray:
+    """W₂² (2, T + 1) to the true p_t(· | v): whole, and on the true prior's support.
+
+    `states` holds the chain's law, ᾱ and 1 − ᾱ at each t, from T down to 0. So does the result.
+    """
+    squares = []
+    for law, abar, u in states:
+        pair = trial.turned(law), trial.target(abar, u)
+        whole = trial.squared_distance(*pair)
+        squares.append([whole, trial.squared_distance(*pair, on_support=True)])
+    return np.transpose(squares)

@@ -1,0 +1,224 @@
+"""The scalar kernel: a step rule's loops, run on batches. All values are in the chain's units."""
+
+import importlib
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from types import ModuleType
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from spectral_diff.backends import limits
+from spectral_diff.backends.interface import Outcome, Transition, Watch, curve_of
+from spectral_diff.backends.rules import curves, loops
+from spectral_diff.backends.rules.program import Program
+from spectral_diff.engine.pool import CHUNK
+from spectral_diff.model.batch import Batch
+from spectral_diff.model.grid import Grid
+from spectral_diff.model.law import LinearLaw
+from spectral_diff.model.support import is_null
+from spectral_diff.model.tiling import Tiling
+from spectral_diff.model.trial import Trial
+
+ALL_STEPS = slice(None)
+_WORK = 1 << 23  # blocks × steps in one part: some milliseconds
+_ZERO = np.zeros(())
+_WHITE = LinearLaw(_ZERO, _ZERO, np.ones(()))
+
+
+class Jump(NamedTuple):
+    """What some steps do to each mode: they map ỹ to P ỹ + G r + √V z.
+
+    The last three are the results of `loops.watch`, or None if the steps were not watched.
+    """
+
+    P: NDArray
+    G: NDArray
+    V: NDArray
+    growth: NDArray | None = None
+    peak_growth: NDArray | None = None
+    least_a: NDArray | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class ScalarKernel:
+    """The `Backend` of one sampler's compiled rules and table.
+
+    Attributes:
+        step: The step rule.
+        start_rule: The start rule; None for white noise.
+        table: The fields of `t`, with a row per step in the order taken.
+        guided: Whether the step is an unguided one, less a pull that vanishes with λ.
+        noisy: Whether the steps are known to add noise that dwarfs round-off.
+        cut: The frequencies (F,) at which rules under `sees_cut` get −g, if any.
+        device: Where the recursion runs.
+    """
+
+    step: Program
+    start_rule: Program | None
+    table: NDArray
+    guided: bool
+    noisy: bool
+    cut: NDArray | None
+    device: str = "cpu"
+
+    def __post_init__(self) -> None:
+        if self.device not in ("cpu", "cuda"):
+            raise ValueError(f'device must be "cpu" or "cuda", got {self.device!r}.')
+        if self.device == "cuda":
+            _cuda().require()
+
+    def tiling(self, grid: Grid) -> Tiling:
+        if self.device == "cuda":
+            return grid.tiling(max(8 * CHUNK // grid.channels, 1))
+        in_time = _WORK // len(self.table)
+        in_cache = min(CHUNK, 2 * CHUNK // grid.channels)
+        shared_out = max(grid.size // 8, 1024)
+        length = max(min(in_time, in_cache, shared_out), 1)
+        whole_runs = length // loops.RUN * loops.RUN
+        return grid.tiling(whole_runs or length)
+
+    def solve(self, batch: Batch, watch: Watch = Watch.DIVERGENCE) -> Outcome:
+        return self.outcome(batch, self._jump(batch, ALL_STEPS, self._watched(batch, watch)))
+
+    def curve(self, trial: Trial) -> tuple[Outcome, NDArray]:
+        batch = trial.believed
+        if trial.turn is not None:
+            return self.solve(batch, Watch.SAFETY), curve_of(trial, self._states(batch))
+        start = self.start(batch)
+        abar = np.append(self.level(0).abar, self.table[:, self.step.fields.index("abar_prev")])
+        tracks = curves.Tracks(trial, start, abar)
+        rows = np.empty((len(Jump._fields), *batch.lam.shape))
+        squares = np.zeros((2, len(self.table) + 1))
+        for c in range(len(batch.lam)):
+            state, constant = tracks.state(c, self._one_chain(batch.lam[c]))
+            arguments = self._arguments(batch, c, self.step, slice(state.shape[1]))
+            found, tracked = self._driver.track(*arguments, self.table, state)
+            self.step.check(*arguments, self.table, found[:3])
+            rows[:, c] = found
+            squares += tracked + constant
+        on_support, off_support = np.fmin(squares, np.inf)
+        return self.outcome(batch, Jump(*rows)), np.array([on_support + off_support, on_support])
+
+    def start(self, batch: Batch) -> LinearLaw:
+        """The law of y_T."""
+        if self.start_rule is None:
+            return _WHITE
+        values = np.empty((len(batch.lam), 4, len(batch.h)))
+        for c, out in enumerate(values):
+            arguments = *self._arguments(batch, c, self.start_rule), self.table[:1]
+            self.start_rule.run(loops.evaluate, *arguments, out)
+            self.start_rule.check(*arguments, out)
+        of_mean, of_v, of_adjoint, of_noise = values.swapaxes(0, 1)
+        return LinearLaw(of_mean * batch.mu, of_v + of_adjoint * batch.h.conj(), of_noise**2)
+
+    def outcome(self, batch: Batch, jump: Jump) -> Outcome:
+        """What follows from the jump of all steps."""
+        start = self.start(batch)
+        transition = self._transition(batch, jump, ALL_STEPS)
+        law = transition.after(start)
+        surge = _ZERO if jump.peak_growth is None else limits.surge(batch, jump.peak_growth)
+        hazard = surge
+        if self.guided and jump.least_a is not None:
+            hazard = np.maximum(surge, -jump.least_a)
+        excess = limits.excess(batch, law, None if self.noisy else jump.growth)
+        return Outcome(start, transition, law, excess, surge, hazard)
+
+    def leaps(
+        self, batch: Batch, stops: Sequence[int]
+    ) -> Iterator[tuple[Transition, NDArray | None]]:
+        """The transitions between rising counts of steps taken, from 0.
+
+        Each comes with the growth of round-off so far, as `limits.excess` takes it.
+        """
+        watched = self._watched(batch, Watch.DIVERGENCE)
+        growth = None
+        for rows in itertools.starmap(slice, itertools.pairwise(stops)):
+            jump = self._jump(batch, rows, watched)
+            if jump.growth is not None:
+                earlier = 0.0 if growth is None else jump.P**2 * growth
+                growth = np.fmax(jump.growth, earlier)
+            yield self._transition(batch, jump, rows), growth
+
+    def advance(
+        self, batch: Batch, rows: slice, y: NDArray, v: NDArray, z: NDArray, scale: NDArray
+    ) -> None:
+        """Take some steps on one channel's y (n,), in place. The i-th has the noise scale·z[i]."""
+        (mu,) = batch.mu
+        before, after = self._signal(rows)
+        centred = y - before * mu
+        r = batch.h.conj() * (v - batch.h * mu)
+        arguments = self._arguments(batch, 0, self.step)
+        z = np.ascontiguousarray(z, complex)
+        self.step.run(loops.advance, *arguments, self.table[rows], centred, r, z, scale)
+        self.step.check(*arguments, self.table, centred[None])
+        y[...] = centred + after * mu
+
+    def level(self, row: int) -> Any:
+        """A rule's argument `t` at the step in this row of the table."""
+        return self.step.step_type(*self.table[row])
+
+    @property
+    def _driver(self) -> Any:
+        """What runs the step's `recursion` and `track`."""
+        return _cuda().Driver(self.step) if self.device == "cuda" else self.step
+
+    def _arguments(
+        self, batch: Batch, c: int, program: Program, blocks: slice = slice(None)
+    ) -> tuple[NDArray, NDArray, float]:
+        """A rule's (λ, g, σ²), for the c-th mode of some blocks."""
+        g = batch.g
+        if self.cut is not None and program.rule.sees_cut:
+            g = np.where(self.cut[batch.frequencies], -g, g)
+        return batch.lam[c, blocks], g[blocks], batch.sigma2
+
+    def _one_chain(self, lam: NDArray) -> bool:
+        """Whether these modes all take the same steps, as they do where nothing guides them."""
+        return self.guided and is_null(lam)
+
+    def _jump(self, batch: Batch, rows: slice, watched: bool) -> Jump:
+        values = np.empty((len(Jump._fields) if watched else 3, *batch.lam.shape))
+        for c, lam in enumerate(batch.lam):
+            distinct = slice(1) if self._one_chain(lam) else slice(None)
+            arguments = self._arguments(batch, c, self.step, distinct)
+            found = self._driver.recursion(*arguments, self.table[rows], watched)
+            self.step.check(*arguments, self.table, found[:3])
+            values[:, c] = found
+        return Jump(*values)
+
+    def _transition(self, batch: Batch, jump: Jump, rows: slice) -> Transition:
+        """The jump acts on ỹ = y − √ᾱ μ and r = h̄ (v − h μ). The transition acts on y and v."""
+        before, after = self._signal(rows)
+        of_mean = after - jump.P * before - jump.G * batch.g
+        return Transition(jump.P, LinearLaw(of_mean * batch.mu, jump.G * batch.h.conj(), jump.V))
+
+    def _signal(self, rows: slice) -> tuple[float, float]:
+        """√ᾱ before the first of these steps and after the last."""
+        taken = range(len(self.table))[rows]
+        return math.sqrt(self.level(taken[0]).abar), math.sqrt(self.level(taken[-1]).abar_prev)
+
+    def _states(self, batch: Batch) -> Iterator[tuple[LinearLaw, float, float]]:
+        """What `curve_of` takes."""
+        law = self.start(batch)
+        yield law, self.level(0).abar, self.level(0).u
+        for row, (transition, _) in enumerate(self.leaps(batch, range(len(self.table) + 1))):
+            law = transition.after(law)
+            yield law, self.level(row).abar_prev, self.level(row).u_prev
+
+    def _watched(self, batch: Batch, watch: Watch) -> bool:
+        """Whether to follow the growth of errors, which adds a quarter to the recursion's time."""
+        if watch is Watch.DIVERGENCE and self.noisy:
+            return False
+        if watch is Watch.MARGIN or not (self.guided and self.step.rule.built_in):
+            return True
+        # Our own guidance pulls harder as λ and g grow, so one frequency can vouch for all.
+        stiffest = np.array([batch.lam.max()]), np.array([batch.g.max()]), batch.sigma2
+        *_, least_a = self.step.recursion(*stiffest, self.table, watched=True)
+        return least_a[0] < -1
+
+
+def _cuda() -> ModuleType:
+    return importlib.import_module("spectral_diff.backends.rules.cuda")
