@@ -34,7 +34,7 @@ EVERYTHING = {"curves": True, "maps": True, "calibration": True}
 def mismatches(draw, largest=math.inf):
     """A case and its truth. Their priors are unrelated, or else share their eigenvectors."""
     colour = st.tuples(st.sampled_from([(4,), (5,), (2, 3)]), st.integers(2, 4), st.just(-1))
-    spatial, channels, axis = layout = draw(layouts() | colour)
+    spatial, channels, _ = layout = draw(layouts() | colour)
     assume(channels * math.prod(spatial) <= largest)
     case = draw(cases(layout))
     truth = draw(cases(layout))
@@ -174,15 +174,28 @@ def test_a_spectrum_of_many_parts(grass, smoothing):
     close(row.curve[t], sd.wasserstein(early.law(believed, v), target))
 
 
-def test_a_problem_is_its_own_truth(grass):
+@pytest.mark.parametrize("start", [None, sd.exact_start])
+def test_a_problem_is_its_own_truth(grass, start):
+    """From the exact start, the curve begins at zero, where sums of traces keep no digit."""
     problem = colour_problem(grass, 0, sd.psf.disc(2), 0.05)
     in_another_basis = sd.Gaussian(problem.prior.spectrum, problem.prior.mean, channel_axis=-1)
-    sampler = sd.PiGDM(schedule=SHORT)
+    sampler = sd.PiGDM(schedule=sd.Schedule.linear().respace(200), start=start)
     (alone,) = sd.compare(problem, sampler, **EVERYTHING)
     for truth in (problem, sd.Problem(in_another_basis, problem.psf, problem.sigma)):
         (row,) = sd.compare(problem, sampler, truth=truth, **EVERYTHING)
-        for name in ("curve", "curve_support", "kl", "psnr", "coverage"):
+        for name in ("curve", "curve_support"):
+            np.testing.assert_allclose(getattr(row, name), getattr(alone, name), 1e-9, 1e-9)
+        for name in ("kl", "psnr", "coverage"):
             close(getattr(row, name), getattr(alone, name))
+
+
+def test_float32_priors_give_the_same_curves(grass):
+    curves = []
+    for image in (grass.astype(np.float32), grass.astype(np.float32).astype(float)):
+        believed = colour_problem(image, 0, sd.psf.disc(2), 0.05)
+        truth = colour_problem(image, 99, sd.psf.disc(2), 0.05)
+        curves.append(sd.compare(believed, sd.CGDM(schedule=SHORT), truth=truth, curves=True)[0])
+    np.testing.assert_allclose(curves[0].curve, curves[1].curve, 1e-5)  # a hundred round-offs
 
 
 def test_the_believed_problem_sets_the_units(grass):

@@ -83,13 +83,13 @@ class Backend(Protocol):
         """The chain's exact law."""
 
     def curve(self, trial: Trial) -> tuple[Outcome, NDArray]:
-        """`solve` on the believed batch, watched for safety, and what `curve_of` would give."""
+        """`solve` on the believed batch, watched for safety, and `curve_of` from T down to 0."""
 
 
 def curve_of(trial: Trial, states: Iterable[tuple[LinearLaw, float, float]]) -> NDArray:
-    """W₂² (2, T + 1) to the true p_t(· | v): whole, and on the true prior's support.
+    """W₂² (2, states) to the true p_t(· | v): whole, and on the true prior's support.
 
-    `states` holds the chain's law, ᾱ and 1 − ᾱ at each t, from T down to 0. So does the result.
+    A state is the chain's law at some t, with ᾱ and 1 − ᾱ there.
     """
     squares = []
     for law, abar, u in states:

@@ -62,6 +62,18 @@ class Batch(NamedTuple):
         """The c-th mode of every block."""
         return self._replace(lam=self.lam[c : c + 1], mu=self.mu[c : c + 1])
 
+    def blocks(self, run: slice) -> "Batch":
+        """A run of its blocks."""
+        return Batch(
+            lam=self.lam[:, run].copy(),
+            mu=self.mu[:, run].copy(),
+            h=self.h[run],
+            g=self.g[run],
+            sigma2=self.sigma2,
+            weight=self.weight[run],
+            frequencies=indices(self.frequencies)[run],
+        )
+
     def pick(self, channels: NDArray, blocks: NDArray) -> "Batch":
         """The modes at these places, each as a block of its own."""
         return Batch(

@@ -53,6 +53,11 @@ class Trial(NamedTuple):
     turn: NDArray | None = None
     v: NDArray | None = None
 
+    def blocks(self, run: slice) -> "Trial":
+        """The trial on a run of its blocks."""
+        batches = self.believed.blocks(run), self.truth.blocks(run)
+        return Trial(*batches, cut(self.turn, run), cut(self.v, run))
+
     def turned(self, law: LinearLaw) -> Law:
         """A law of the believed modes, as one of the true modes."""
         return law if self.turn is None else CoupledLaw.of(law, self.turn)

@@ -13,9 +13,9 @@ from numpy.typing import NDArray
 
 from spectral_diff.backends import limits
 from spectral_diff.backends.interface import Outcome, Transition, Watch, curve_of
-from spectral_diff.backends.rules import curves, loops
+from spectral_diff.backends.rules import colour_curves, curves, loops
 from spectral_diff.backends.rules.program import Program
-from spectral_diff.engine.pool import CHUNK
+from spectral_diff.engine.pool import CHUNK, chunks
 from spectral_diff.model.batch import Batch
 from spectral_diff.model.grid import Grid
 from spectral_diff.model.law import LinearLaw
@@ -85,23 +85,14 @@ class ScalarKernel:
         return self.outcome(batch, self._jump(batch, ALL_STEPS, self._watched(batch, watch)))
 
     def curve(self, trial: Trial) -> tuple[Outcome, NDArray]:
-        batch = trial.believed
-        if trial.turn is not None:
-            return self.solve(batch, Watch.SAFETY), curve_of(trial, self._states(batch))
-        start = self.start(batch)
-        abar = np.append(self.level(0).abar, self.table[:, self.step.fields.index("abar_prev")])
-        tracks = curves.Tracks(trial, start, abar)
-        rows = np.empty((len(Jump._fields), *batch.lam.shape))
-        squares = np.zeros((2, len(self.table) + 1))
-        for c in range(len(batch.lam)):
-            state, constant = tracks.state(c, self._one_chain(batch.lam[c]))
-            arguments = self._arguments(batch, c, self.step, slice(state.shape[1]))
-            found, tracked = self._driver.track(*arguments, self.table, state)
-            self.step.check(*arguments, self.table, found[:3])
-            rows[:, c] = found
-            squares += tracked + constant
-        on_support, off_support = np.fmin(squares, np.inf)
-        return self.outcome(batch, Jump(*rows)), np.array([on_support + off_support, on_support])
+        if trial.turn is None:
+            return self._tracked_curve(trial)
+        outcome = self.solve(trial.believed, Watch.SAFETY)
+        squares, left = colour_curves.curve(trial, self.start, self._histories, self._levels())
+        if left.any():
+            states = self._states(trial.believed, np.flatnonzero(left).tolist())
+            squares[:, left] = curve_of(trial, states)
+        return outcome, np.fmin(squares, np.inf)
 
     def start(self, batch: Batch) -> LinearLaw:
         """The law of y_T."""
@@ -200,13 +191,46 @@ class ScalarKernel:
         taken = range(len(self.table))[rows]
         return math.sqrt(self.level(taken[0]).abar), math.sqrt(self.level(taken[-1]).abar_prev)
 
-    def _states(self, batch: Batch) -> Iterator[tuple[LinearLaw, float, float]]:
-        """What `curve_of` takes."""
+    def _levels(self) -> tuple[NDArray, NDArray]:
+        """ᾱ and 1 − ᾱ after each count of steps, from 0 to T."""
+        t = self.step.step_type(*self.table.T)
+        return np.append(t.abar[0], t.abar_prev), np.append(t.u[0], t.u_prev)
+
+    def _histories(self, batch: Batch) -> Iterator[tuple[slice, NDArray]]:
+        """Runs of counts of steps taken, each with (P, G, V) at those counts."""
+        jumps = np.zeros((colour_curves.CHANNELS, 3, len(batch.h)))
+        jumps[: len(batch.lam), 0] = 1
+        yield slice(0, 1), jumps[:, None].copy()
+        for rows in chunks(len(self.table), 128):
+            history = np.zeros((len(jumps), rows.stop - rows.start, *jumps.shape[1:]))
+            for c in range(len(batch.lam)):
+                arguments = *self._arguments(batch, c, self.step), self.table[rows]
+                self.step.run(loops.history, *arguments, jumps[c], history[c])
+            yield slice(rows.start + 1, rows.stop + 1), history
+
+    def _tracked_curve(self, trial: Trial) -> tuple[Outcome, NDArray]:
+        batch = trial.believed
+        tracks = curves.Tracks(trial, self.start(batch), self._levels()[0])
+        rows = np.empty((len(Jump._fields), *batch.lam.shape))
+        squares = np.zeros((2, len(self.table) + 1))
+        for c in range(len(batch.lam)):
+            state, constant = tracks.state(c, self._one_chain(batch.lam[c]))
+            arguments = self._arguments(batch, c, self.step, slice(state.shape[1]))
+            found, tracked = self._driver.track(*arguments, self.table, state)
+            self.step.check(*arguments, self.table, found[:3])
+            rows[:, c] = found
+            squares += tracked + constant
+        on_support, off_support = np.fmin(squares, np.inf)
+        return self.outcome(batch, Jump(*rows)), np.array([on_support + off_support, on_support])
+
+    def _states(self, batch: Batch, counts: list[int]) -> Iterator[tuple[LinearLaw, float, float]]:
+        """What `curve_of` takes, after each of these rising counts of steps."""
+        abar, u = self._levels()
         law = self.start(batch)
-        yield law, self.level(0).abar, self.level(0).u
-        for row, (transition, _) in enumerate(self.leaps(batch, range(len(self.table) + 1))):
-            law = transition.after(law)
-            yield law, self.level(row).abar_prev, self.level(row).u_prev
+        leaps = self.leaps(batch, sorted({0, *counts}))
+        for count in counts:
+            law = next(leaps)[0].after(law) if count else law
+            yield law, abar[count], u[count]
 
     def _watched(self, batch: Batch, watch: Watch) -> bool:
         """Whether to follow the growth of errors, which adds a quarter to the recursion's time."""

@@ -97,6 +97,20 @@ def recursion(lam: NDArray, g: NDArray, sigma2: float, table: NDArray, out: NDAr
                 out[row, start + i] = scratch[row, i]
 
 
+def history(
+    lam: NDArray, g: NDArray, sigma2: float, table: NDArray, jump: NDArray, out: NDArray
+) -> None:
+    """Take `jump`, which is (P, G, V), through the steps. out[n] gets it after the n-th."""
+    P, G, V = jump[0], jump[1], jump[2]
+    for n in range(len(table)):
+        t = Step(*to_fixed_tuple(table[n], WIDTH))
+        for i in range(len(lam)):
+            P[i], G[i], V[i] = compose(P[i], G[i], V[i], rule(lam[i], g[i], sigma2, t))
+        for row in range(3):
+            for i in range(len(lam)):
+                out[n, row, i] = jump[row, i]
+
+
 def rescaled(
     lam: float, g: float, sigma2: float, table: NDArray, scales: NDArray, out: NDArray
 ) -> None:
