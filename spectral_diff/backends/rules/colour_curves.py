@@ -74,7 +74,7 @@ def curve(
             sums[..., at] += found
     squares, scales = sums.swapaxes(0, 1)
     inexact = (squares < _LEAST_SHARE * scales) & np.isfinite(scales)
-    return squares, inexact.any(axis=0)
+    return squares, inexact[0] | inexact[1]
 
 
 def _views(trial: Trial, start: LinearLaw, abar: float) -> list[View]:
@@ -150,7 +150,7 @@ def _sums(view: View, history: NDArray, abar: NDArray, u: NDArray, weight: NDArr
 
 @kernel
 def _biases(history: NDArray, abar: NDArray, gram: NDArray, out: NDArray) -> None:
-    x = np.empty(gram.shape[1:])
+    x = np.empty((len(gram), out.shape[2]))
     for k in range(len(abar)):
         for c in range(CHANNELS):
             for i in range(x.shape[1]):
