@@ -18,7 +18,7 @@ from spectral_diff.model.gaussian import Gaussian
 from spectral_diff.model.problem import Problem
 from spectral_diff.model.units import convert
 from spectral_diff.restore.deblur import Deblurred, deblur, fit
-from spectral_diff.restore.unseen.conjugate import ConvergenceError
+from spectral_diff.restore.unseen.iteration import ConvergenceError
 from spectral_diff.samplers.affine import Affine, Solution, exact_start
 from spectral_diff.samplers.cliff import Stability, stability, stability_limit
 from spectral_diff.samplers.guided import CGDM, DPS, Guided, PiGDM

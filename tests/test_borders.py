@@ -11,7 +11,7 @@ from scipy import signal
 
 import spectral_diff as sd
 from spectral_diff import dense
-from spectral_diff.restore.unseen import conjugate
+from spectral_diff.restore.unseen import iteration
 from spectral_diff.restore.unseen.border import BorderSolver
 from spectral_diff.restore.unseen.field import Field, corner
 
@@ -64,7 +64,7 @@ def test_the_solves_agree_over_many_tiles(size, shape, sigma, monkeypatch):
     v = problem.observe(problem.prior.sample(rng=0), rng=1)
     expected = filled(solver("gaps", problem, shape), v, 1e-4)
     # Round-off where the strips cross must not hold the solve back at the smaller σ.
-    monkeypatch.setattr(conjugate, "MOST_ITERATIONS", 60)
+    monkeypatch.setattr(iteration, "MOST_ITERATIONS", 60)
     found = filled(solver("border", problem, shape), v, 1e-4)
     close(found[corner(shape)], v[corner(shape)], 1e-13)
     close(found, expected, 1e-4 * 0.2)  # no pixel's deviation exceeds the prior's
@@ -72,7 +72,7 @@ def test_the_solves_agree_over_many_tiles(size, shape, sigma, monkeypatch):
 
 @pytest.mark.parametrize("sigma", [1.05e-6, 1e-5, 3e-5])
 def test_a_wide_border_converges_when_there_is_almost_no_noise(sigma, monkeypatch):
-    monkeypatch.setattr(conjugate, "MOST_ITERATIONS", 400)
+    monkeypatch.setattr(iteration, "MOST_ITERATIONS", 400)
     prior, psf = sd.Gaussian.matern((420, 430), 8, 30, mean=0.5), sd.psf.gaussian(3)
     truth = prior.sample(rng=0)
     v = sd.Problem(prior, psf, sigma).observe(truth, rng=1)

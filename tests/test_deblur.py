@@ -13,7 +13,7 @@ from scipy import signal
 import spectral_diff as sd
 from spectral_diff import dense
 from spectral_diff.restore import uncertainty
-from spectral_diff.restore.unseen import conjugate
+from spectral_diff.restore.unseen import iteration
 
 DATA = Path(__file__).parent / "data"
 SPOT = sd.psf.gaussian(1.5)
@@ -293,6 +293,6 @@ def test_a_constant_image_stays_constant(shape):
 
 
 def test_failing_to_converge_is_an_error(shot, monkeypatch):
-    monkeypatch.setattr(conjugate, "MOST_ITERATIONS", 2)
+    monkeypatch.setattr(iteration, "MOST_ITERATIONS", 2)
     with pytest.raises(sd.ConvergenceError):
         sd.deblur(shot[1], SPOT)

@@ -1,8 +1,11 @@
 """Many small positive definite systems, with the systems along the last axis.
 
-LAPACK takes them one at a time, and has no batched triangular solve. Here the loops vectorise
-across a group of systems. A factor is (entries, parts, lanes): the lower triangle row by row, with
-the diagonal inverted, in a real part and, if it has one, an imaginary part.
+LAPACK takes them one at a time, and has no batched triangular solve. With NumPy's routines,
+`deblur` takes 1.5 to 2 times as long at 512². Here the loops vectorise across a group of
+systems.
+
+A factor is (entries, parts, lanes): the lower triangle row by row, with the diagonal inverted, in a
+real part and, if it has one, an imaginary part.
 """
 
 import numpy as np

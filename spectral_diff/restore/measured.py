@@ -12,8 +12,9 @@ def prepare(
     """The PSF with a sum of 1, and a note for each other change that was made to it."""
     values = checks.array(psf, "psf", copies=2)
     notes = []
-    if values.ndim == len(spatial) == 3 and len(values) > spatial[0]:
-        values = values[len(values) // 2 - spatial[0] // 2 :][: spatial[0]]
+    volumes = values.ndim == 3 and len(spatial) == 3
+    if volumes and len(values) > spatial[0]:
+        values = _middle(values, (spatial[0], *values.shape[1:]))
         notes.append(f"The PSF was cut to the stack's {spatial[0]} slices.")
     values = checks.psf(values, spatial)
     if centre and _wrapped(values):
@@ -39,6 +40,12 @@ def extent(psf: NDArray, axis: int, tail: float) -> int:
     return int(last - first)
 
 
+def _middle(values: NDArray, shape: tuple[int, ...]) -> NDArray:
+    """The part of this shape that has the same origin."""
+    starts = np.array(values.shape) // 2 - np.array(shape) // 2
+    return values[tuple(map(slice, starts, starts + shape))]
+
+
 def _offsets(values: NDArray) -> NDArray:
     """Each element's position from the origin, (ndim, size)."""
     return np.indices(values.shape).reshape(values.ndim, -1) - np.array(values.shape)[:, None] // 2
@@ -56,28 +63,32 @@ def _wrapped(values: NDArray) -> bool:
     lit = values - np.median(values)
     given = _body(lit)
     shifted = _body(np.fft.fftshift(lit))
-    spread = (offsets**2 @ given - (offsets @ given) ** 2).sum()
-    return bool(values.flat[0] > values.max() / 2 and (offsets**2 @ shifted).sum() < spread / 2)
+    spread = (offsets**2 @ given - (offsets @ given) ** 2).sum()  # around its own centre
+    spread_around_zero = (offsets**2 @ shifted).sum()
+    return bool(values.flat[0] > values.max() / 2 and spread_around_zero < spread / 2)
 
 
 def _pedestal(values: NDArray, notes: list[str]) -> float:
     """The level of the PSF's far corners, if they are a plateau and not its own wings."""
     if max(values.shape) <= 5 or np.median(values) >= (1 - 1e-6) * values.max():
         return 0.0  # too small to have a ground, or a box or a line
-    sides = np.array(values.shape)[:, None]
-    reach = (((_offsets(values) + (1 - sides % 2) / 2) / sides) ** 2).sum(axis=0)
-    ordered = values.ravel()[np.argsort(-reach)]
     count = max(values.size // 10, 2)
-    outer, inner = (_ground(x, values.max()) for x in (ordered[:count], ordered[count : 2 * count]))
+    farthest = _farthest_first(values)
+    outer = _ground(farthest[:count], values.max())
+    inner = _ground(farthest[count : 2 * count], values.max())
     level = float(outer.mean())
     error = np.sqrt((outer.var() + inner.var()) / count)
-    share = level * values.size / np.abs(values).sum()
-    if abs(share) < 0.01 or abs(level) <= 3 * error or np.median(outer) == 0:
+    share = level * values.size / np.abs(values).sum()  # of the light, if it is a pedestal
+
+    negligible = abs(share) < 0.01 or abs(level) <= 3 * error
+    if negligible or np.median(outer) == 0:
         return 0.0
-    if abs(inner.mean() - level) <= 0.05 * abs(level) + 3 * error:
+    flat = abs(inner.mean() - level) <= 0.05 * abs(level) + 3 * error
+    if flat:
         if values.max() - level <= 5 * outer.std():
             return 0.0  # nothing stands out: the plateau is the PSF
-        level = float(np.append(outer, inner).mean()) if error > 0.01 * abs(level) else level
+        if error > 0.01 * abs(level):
+            level = float(np.append(outer, inner).mean())
         notes.append(f"A pedestal of {level:.4g} was taken off the PSF; `pedestal=0` keeps it.")
         return level
     if share > 0.2 and abs(values.sum() - 1) > 1e-3:
@@ -88,6 +99,14 @@ def _pedestal(values: NDArray, notes: list[str]) -> float:
     if share > 0.2:
         notes.append("The PSF does not fall to zero at its edges. If that is a pedestal, give it.")
     return 0.0
+
+
+def _farthest_first(values: NDArray) -> NDArray:
+    """The values by their distance from the array's middle, in units of its sides."""
+    sides = np.array(values.shape)[:, None]
+    from_middle = _offsets(values) + (1 - sides % 2) / 2
+    distance = ((from_middle / sides) ** 2).sum(axis=0)
+    return values.ravel()[np.argsort(-distance)]
 
 
 def _ground(values: NDArray, peak: float) -> NDArray:
@@ -102,11 +121,11 @@ def _centred(values: NDArray, spatial: tuple[int, ...], notes: list[str]) -> NDA
     weights = _body(values)
     middle = offsets @ weights
     shift = np.where(np.abs(middle) > 0.75, np.rint(middle), 0).astype(int)
-    if (
-        not shift.any()
-        or (values == values.max()).sum() == 1 > np.abs(offsets[:, values.argmax()]).max()
-    ):
+    one_peak = (values == values.max()).sum() == 1
+    peak_at_origin = one_peak and not offsets[:, values.argmax()].any()
+    if peak_at_origin or not shift.any():
         return values
+
     around = offsets - middle[:, None]
     moments = np.einsum("in,jn,n->ij", around, around, weights) + np.eye(len(middle)) / 4
     radius2 = np.trace(moments)
@@ -117,5 +136,4 @@ def _centred(values: NDArray, spatial: tuple[int, ...], notes: list[str]) -> NDA
         return values
     notes.append(f"{where}, and was moved there; `centre=False` leaves it.")
     moved = np.pad(values, [(max(-2 * s, 0), max(2 * s, 0)) for s in shift])
-    sizes = zip(moved.shape, np.minimum(moved.shape, spatial), strict=True)
-    return moved[tuple(slice(n // 2 - k // 2, n // 2 - k // 2 + k) for n, k in sizes)]
+    return _middle(moved, tuple(np.minimum(moved.shape, spatial)))

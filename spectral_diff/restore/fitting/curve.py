@@ -1,12 +1,11 @@
 """One channel's radial spectrum and noise level, fitted to bins of (|f|, g)."""
 
+import functools
 import math
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-
-from spectral_diff.restore.fitting.descent import least_squares
 
 _KNOTS_PER_OCTAVE = 2
 _BEND = 0.5  # the expected change of slope at a knot
@@ -83,30 +82,37 @@ class Curve:
     def _signal(self, x: NDArray) -> NDArray:
         return self.bins.g * np.exp(np.minimum(self.ramps @ x, 300))
 
-    def _solve(self, guess: NDArray, steepest: NDArray, sigma: float | None) -> NDArray:
-        root = np.sqrt(self.bins.size / 2)
-        wall = math.sqrt(self.bins.size.sum())
+    def _terms(self, sigma: float | None, x: NDArray) -> tuple[NDArray, NDArray]:
+        """Residuals whose squares are twice the misfit, and their Jacobian."""
+        root_size = np.sqrt(self.bins.size / 2)
+        signal = self._signal(x)
+        noise = math.exp(x[-1]) if sigma is None else sigma**2
+        log_ratio = np.log(self.observed / (signal + noise))
+        excess = np.expm1(log_ratio)
+        deviance = np.sign(log_ratio) * np.sqrt(2 * np.maximum(excess - log_ratio, 0))
+        near = np.abs(log_ratio) < 1e-4
+        slope = -root_size * np.where(near, 1, excess / (deviance + near)) / (signal + noise)
+        jacobian = (slope * signal)[:, None] * self.ramps
+        jacobian[:, -1] = slope * noise * (sigma is None)
 
-        def terms(x: NDArray) -> tuple[NDArray, NDArray]:
-            """Residuals whose squares are twice the misfit, and their Jacobian."""
-            signal = self._signal(x)
-            noise = math.exp(x[-1]) if sigma is None else sigma**2
-            log = np.log(self.observed / (signal + noise))
-            value = np.sign(log) * np.sqrt(2 * np.maximum(np.expm1(log) - log, 0))
-            near = np.abs(log) < 1e-4
-            slope = -root * np.where(near, 1, np.expm1(log) / (value + near)) / (signal + noise)
-            jacobian = (slope * signal)[:, None] * self.ramps
-            jacobian[:, -1] = slope * noise * (sigma is None)
-            over = wall * np.maximum(self.at_knots @ x - self.cap, 0)
-            return (
-                np.concatenate([root * value, self.prior @ (x - self.usual), over]),
-                np.vstack([jacobian, self.prior, wall * (over > 0)[:, None] * self.at_knots]),
-            )
+        wall = math.sqrt(self.bins.size.sum())
+        over_cap = wall * np.maximum(self.at_knots @ x - self.cap, 0)
+        return (
+            np.concatenate([root_size * deviance, self.prior @ (x - self.usual), over_cap]),
+            np.vstack([jacobian, self.prior, wall * (over_cap > 0)[:, None] * self.at_knots]),
+        )
+
+    def _solve(self, guess: NDArray, steepest: NDArray, sigma: float | None) -> NDArray:
+        from scipy.optimize import least_squares
 
         floor = math.log(self.total)
         lower = np.concatenate([[floor - 60], np.full(len(steepest), -12), [floor - 23]])
         upper = np.concatenate([[np.inf], steepest, [math.log(4 * self.quiet)]])
-        x = least_squares(terms, guess, lower, upper)
+        guess = np.clip(guess, lower, upper)
+        terms = functools.lru_cache(1)(lambda *x: self._terms(sigma, np.array(x)))
+        x = least_squares(
+            lambda x: terms(*x)[0], guess, lambda x: terms(*x)[1], (lower, upper), ftol=1e-5
+        ).x
         return x if sigma is None else np.append(x[:-1], 2 * math.log(sigma))
 
     def fit(self, sigma: float | None) -> NDArray:

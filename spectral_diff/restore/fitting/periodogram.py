@@ -40,15 +40,28 @@ class Periodogram(NamedTuple):
     ) -> "Periodogram":
         """Of the principal components of a stack (C, *spatial), less its `levels` (C,)."""
         grid = Grid(stack.shape[1:])
-        ramps = [max(_RAMP, _RAMP_WIDTHS * extent(psf, i, 1 / 6) / 2) for i in range(psf.ndim)]
-        sides = [] if periodic else list(zip(grid.spatial, ramps, strict=True))
-        windows = [_window(*x) for x in sides]
-        short = any(1 < n < 4 * k for n, k in sides)
-        index, frequencies, weight = _thinned(grid)
-        waves = fft.forward(stack, float, levels, windows).take(index, axis=1)
-        mixing = np.linalg.eigh(((weight * waves) @ waves.conj().T).real)[1][:, ::-1]
-        powers = power(h[index]), power(mixing.T @ waves)
-        return cls(grid, windows, short, index, frequencies, weight, mixing, *powers)
+        windows = []
+        short = False
+        for axis, length in enumerate(() if periodic else grid.spatial):
+            ramp = max(_RAMP, _RAMP_WIDTHS * extent(psf, axis, 1 / 6) / 2)
+            windows.append(_window(length, ramp))
+            short |= length > 1 and length < 4 * ramp
+
+        kept, frequencies, weight = _thinned(grid)
+        waves = fft.forward(stack, float, levels, windows).take(kept, axis=1)
+        covariance = ((weight * waves) @ waves.conj().T).real
+        mixing = np.linalg.eigh(covariance).eigenvectors[:, ::-1]  # the strongest first
+        return cls(
+            grid=grid,
+            windows=windows,
+            short=short,
+            kept=kept,
+            frequencies=frequencies,
+            weight=weight,
+            mixing=mixing,
+            g=power(h[kept]),
+            power=power(mixing.T @ waves),
+        )
 
     def smear(self, spectra: NDArray) -> NDArray:
         """The factor (C, n) by which the window changes the periodogram of these spectra (C, F)."""
@@ -71,24 +84,35 @@ def _window(length: int, least: float) -> NDArray:
 
 @functools.lru_cache(maxsize=2)
 def _thinned(grid: Grid) -> tuple[NDArray, list[NDArray], NDArray]:
-    """Indices into F, their frequencies and their weights: every low frequency but zero, and a
-    fixed random share of each higher octave."""
-    *others, last = (np.ravel(f) for f in grid.frequencies())
-    axes = [last, *others]
+    """Indices into F, their frequencies and their weights.
+
+    They hold every low frequency but zero, and a fixed random share of each higher octave.
+    """
+    *others, halved = (np.ravel(f) for f in grid.frequencies())
+    axes = [halved, *others]  # in the order of the half spectrum
     rng = np.random.default_rng(0)
-    found = []
+    places = []
+    weights = []
     reach = 0.5
     while reach:
         box = [np.flatnonzero(np.abs(f) <= reach) for f in axes]
-        size = math.prod(map(len, box))
-        drawn = np.sort(rng.choice(size, min(size, 2 * _PER_OCTAVE), replace=False, shuffle=False))
-        at = [
-            side[i] for side, i in zip(box, np.unravel_index(drawn, [*map(len, box)]), strict=True)
-        ]
-        reach = reach / 2 if len(drawn) < size else 0
-        kept = np.any([np.abs(f[i]) > reach for f, i in zip(axes, at, strict=True)], axis=0)
-        found.append((np.array(at)[:, kept], np.full(kept.sum(), size / len(drawn))))
-    where, weight = (np.concatenate(parts, axis=-1) for parts in zip(*found, strict=True))
-    last, *others = (f[i] for f, i in zip(axes, where, strict=True))
-    index = np.ravel_multi_index(tuple(where), grid.half)
-    return index, [*others, last], weight * grid.tiling().weights(index)
+        drawn, weight = _drawn_from(box, rng)
+        reach = reach / 2 if weight > 1 else 0  # what lies within is left to the next round
+        outside = np.any([np.abs(f[i]) > reach for f, i in zip(axes, drawn, strict=True)], axis=0)
+        places.append(drawn[:, outside])
+        weights.append(np.full(outside.sum(), weight))
+
+    place = np.hstack(places)
+    index = np.ravel_multi_index(tuple(place), grid.half)
+    halved, *others = (f[i] for f, i in zip(axes, place, strict=True))
+    return index, [*others, halved], np.concatenate(weights) * grid.tiling().weights(index)
+
+
+def _drawn_from(box: list[NDArray], rng: np.random.Generator) -> tuple[NDArray, float]:
+    """Some points (axes, n) of a box, given by its indices; and how many each stands for."""
+    sides = [len(side) for side in box]
+    size = math.prod(sides)
+    count = min(size, 2 * _PER_OCTAVE)
+    flat = np.sort(rng.choice(size, count, replace=False, shuffle=False))
+    within = np.unravel_index(flat, sides)
+    return np.array([side[i] for side, i in zip(box, within, strict=True)]), size / count

@@ -7,6 +7,7 @@ into w×w systems. Those of the first strip eliminate it. The others' preconditi
 """
 
 import math
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -19,7 +20,7 @@ from spectral_diff.engine.jit import kernel
 from spectral_diff.engine.memory import require_memory
 from spectral_diff.engine.pool import CHUNK, chunks, each
 from spectral_diff.model.grid import Grid
-from spectral_diff.restore.unseen import conjugate
+from spectral_diff.restore.unseen import iteration
 
 Shape = tuple[int, ...]
 WIDEST = 128  # past this, the products cost more than FFTs
@@ -36,165 +37,183 @@ class BorderSolver:
     def suits(grid: Grid, shape: Shape, condition: float) -> bool:
         """Whether narrow strips cross in one channel, and Q's `condition` number is moderate."""
         widths = np.subtract(grid.spatial, shape)
-        narrow = widths <= np.minimum(WIDEST, grid.pixels // np.array(grid.spatial))
-        crossed = grid.channels == 1 and widths[-1] and widths[:-1].any() and narrow.all()
-        return bool(crossed and condition < _STIFFEST)
+        widest = np.minimum(WIDEST, grid.pixels // np.array(grid.spatial))
+        narrow = (widths <= widest).all()
+        crossed = widths[-1] > 0 and widths[:-1].any()
+        return bool(grid.channels == 1 and narrow and crossed and condition < _STIFFEST)
 
     @serial_blas()
     def __init__(self, q: NDArray, size: Shape, shape: Shape) -> None:
-        self._size, seen = ((x[-1], *[1] * (3 - len(x)), *x[:-1]) for x in (size, shape))
+        self._size = _as_three_axes(size)
+        seen = _as_three_axes(shape)
+        widths = np.subtract(self._size, seen).tolist()
         self._centre = [n + m - 1 for n, m in zip(self._size, seen, strict=True)]
         self._q = hartley.forward(q, [0, 0, 0], np.empty(self._size))
-        pairs = enumerate(zip(self._size, seen, strict=True))
-        self._first, *self._later = (_Strip(self._size, i, n - m) for i, (n, m) in pairs if n > m)
+        strips = [_Strip(self._size, axis, width) for axis, width in enumerate(widths) if width]
+        self._first = strips[0]
+        self._later = strips[1:]
         self._ends = np.cumsum([math.prod(strip.shape) for strip in self._later])
 
+        # The first strip works on columns of the field, and the later ones on slabs.
         across = math.prod(self._size[1:])
         self._columns = chunks(across, 128 * max(1024 // self._size[0], 1))
         self._slabs = chunks(self._size[0], max(CHUNK // across, 64 // self._size[1], 1))
-        flat = self._q.reshape(-1, across)
-        self._exact = each(
-            lambda part: self._first.factors(flat[:, part], ridge=0.0), self._columns
-        )
-        self._rough = each(
-            lambda slab: [strip.factors(self._q[slab], dtype=np.float32) for strip in self._later],
-            self._slabs,
-        )
+        self._exact = each(self._exact_factors, self._columns)
+        self._rough = each(self._rough_factors, self._slabs)
+
+    def _exact_factors(self, columns: slice) -> Factors:
+        return self._first.factors(self._q.reshape(len(self._q), -1)[:, columns], ridge=0.0)
+
+    def _rough_factors(self, slab: slice) -> list[Factors]:
+        return [strip.factors(self._q[slab], dtype=np.float32) for strip in self._later]
 
     @serial_blas()
     def fill(self, modes: NDArray, tolerance: float) -> None:
         """As `Field.fill`."""
         field = hartley.forward(modes, self._centre, np.empty(self._size))
+        target = self._pull(field)
+        x = iteration.solve(partial(self._apply, field), self._precondition, target, tolerance)
 
-        def apply(x: NDArray, out: NDArray) -> None:
-            self._expand(x, field, keep=False)
-            self._pull(field, out)
-
-        self._pull(field, target := np.empty(self._ends[-1]))
-        x = conjugate.solve(apply, self._precondition, target, tolerance)
-        self._expand(-x, hartley.forward(modes, self._centre, field), keep=True)
-        self._eliminate(field, weigh=False)
+        hartley.forward(modes, self._centre, field)
+        each(partial(self._expand, -x, field, True), self._slabs)
+        each(partial(self._eliminate, field, False), range(len(self._columns)))
         hartley.inverse(field, self._centre, modes)
 
-    def _parts(self, x: NDArray, slab: slice) -> list[NDArray]:
-        pairs = zip(self._later, self._ends, strict=True)
-        return [x[end - math.prod(s.shape) : end].reshape(s.shape)[:, slab] for s, end in pairs]
+    def _apply(self, field: NDArray, x: NDArray) -> NDArray:
+        """The system's matrix times the unknowns x. `field` is scratch memory."""
+        each(partial(self._expand, x, field, False), self._slabs)
+        return self._pull(field)
 
-    def _expand(self, x: NDArray, field: NDArray, keep: bool) -> None:
-        """Put the unknowns into `field`, or add them to it."""
+    def _by_strip(self, x: NDArray, slab: slice) -> list[NDArray]:
+        """Views of the unknowns in a slab, for each later strip."""
+        pieces = zip(np.split(x, self._ends[:-1]), self._later, strict=True)
+        return [piece.reshape(strip.shape)[:, slab] for piece, strip in pieces]
 
-        def work(slab: slice) -> None:
-            tile = field[slab]
-            for i, (strip, part) in enumerate(zip(self._later, self._parts(x, slab), strict=True)):
-                if keep or i:
-                    tile += strip.expand(part, np.empty(tile.shape))
-                else:
-                    strip.expand(part, tile)
+    def _expand(self, x: NDArray, field: NDArray, add: bool, slab: slice) -> None:
+        """Put the unknowns into a slab of `field`, or `add` them to it."""
+        tile = field[slab]
+        for strip, unknowns in zip(self._later, self._by_strip(x, slab), strict=True):
+            if add:
+                tile += strip.expand(unknowns, np.empty(tile.shape))
+            else:
+                strip.expand(unknowns, tile)
+            add = True
 
-        each(work, self._slabs)
+    def _eliminate(self, field: NDArray, weigh: bool, index: int) -> None:
+        """Give the first strip its likeliest values in some columns; if `weigh`, multiply by Q."""
+        columns = self._columns[index]
+        values = field.reshape(len(field), -1)
+        q = self._q.reshape(values.shape)
+        tile = np.empty((len(q), columns.stop - columns.start))
+        _weigh(values, q, columns.start, tile)
+        pull = self._first.waves.T @ tile
+        np.matmul(self._first.waves, self._exact[index].solve(pull, pull), tile)
+        _subtract(values, q, columns.start, tile, weigh)
 
-    def _eliminate(self, field: NDArray, weigh: bool) -> None:
-        """Give the first strip its most likely values; with `weigh`, then multiply by Q."""
-        values, q = (x.reshape(len(x), -1) for x in (field, self._q))
+    def _pull(self, field: NDArray) -> NDArray:
+        """Q·field on the later strips, once the first is eliminated. `field` is destroyed."""
+        out = np.empty(self._ends[-1])
+        each(partial(self._eliminate, field, True), range(len(self._columns)))
+        each(partial(self._contract, field, out), self._slabs)
+        lines: list[NDArray] = []
+        for unknowns in self._by_strip(out, slice(None)):
+            lines.extend(unknowns if unknowns.shape[2] > 1 else unknowns.T)
+        each(self._clear_crossing, lines)
+        return out
 
-        def work(i: int) -> None:
-            part = self._columns[i]
-            tile = np.empty((len(q), part.stop - part.start))
-            _weigh(values, q, part.start, tile)
-            pull = self._first.waves.T @ tile
-            np.matmul(self._first.waves, self._exact[i].solve(pull, pull), tile)
-            _subtract(values, q, part.start, tile, weigh)
+    def _contract(self, field: NDArray, out: NDArray, slab: slice) -> None:
+        for strip, unknowns in zip(self._later, self._by_strip(out, slab), strict=True):
+            strip.contract(strip.waves, field[slab], unknowns)
 
-        each(work, range(len(self._columns)))
+    def _clear_crossing(self, lines: NDArray) -> None:
+        """On the first strip the pull is zero, but for round-off that no iteration could remove."""
+        lines -= self._first.waves @ (self._first.waves.T @ lines)
 
-    def _pull(self, field: NDArray, out: NDArray) -> None:
-        """Q·field on the later strips, once the first is eliminated."""
+    def _precondition(self, residual: NDArray) -> NDArray:
+        out = np.empty(len(residual))
+        each(partial(self._sweep, residual, out), range(len(self._slabs)))
+        return out
 
-        def work(slab: slice) -> None:
-            for strip, part in zip(self._later, self._parts(out, slab), strict=True):
-                strip.contract(strip.waves, field[slab], part)
+    def _sweep(self, residual: NDArray, out: NDArray, index: int) -> None:
+        """In one slab, solve each strip for what the one before it has left, there and back."""
+        slab = self._slabs[index]
+        q = self._q[slab]
+        sources = self._by_strip(residual, slab)
+        solutions = self._by_strip(out, slab)
+        order = (0, 1, 0) if len(self._later) > 1 else (0,)
+        for turn, k in enumerate(order):
+            strip = self._later[k]
+            explained = np.zeros(sources[k].shape)
+            if turn:
+                before = order[turn - 1]
+                tile = self._later[before].expand(solutions[before], np.empty(q.shape))
+                tile *= q
+                strip.contract(strip.waves, tile, explained)
+            left = (sources[k] - explained).reshape(len(explained), -1)
+            solutions[k][...] = self._rough[index][k].solve(left, left).reshape(explained.shape)
 
-        # Where they cross the first it is zero, but for round-off that no iteration could remove.
-        def clear(lines: NDArray) -> None:
-            lines -= self._first.waves @ (self._first.waves.T @ lines)
 
-        self._eliminate(field, weigh=True)
-        each(work, self._slabs)
-        parts = self._parts(out, slice(None))
-        each(clear, [x for part in parts for x in (part if part.shape[2] > 1 else part.T)])
-
-    def _precondition(self, residual: NDArray, out: NDArray) -> None:
-        """A symmetric sweep: each strip is solved for what the one before it has left."""
-
-        def work(i: int) -> None:
-            slab = self._slabs[i]
-            last = None
-            sources = self._parts(residual, slab)
-            targets = self._parts(out, slab)
-            for k in (0, 1, 0) if len(self._later) > 1 else (0,):
-                strip = self._later[k]
-                x = np.zeros(sources[k].shape)
-                if last is not None:
-                    tile = self._later[last].expand(targets[last], np.empty(self._q[slab].shape))
-                    strip.contract(strip.waves, np.multiply(tile, self._q[slab], tile), x)
-                flat = np.subtract(sources[k], x, x).reshape(len(x), -1)
-                last = k
-                targets[k][...] = self._rough[i][k].solve(flat, flat).reshape(x.shape)
-
-        each(work, range(len(self._slabs)))
+def _as_three_axes(shape: Shape) -> Shape:
+    """The sides in the order of the half spectrum, with an axis of 1 in the middle of an image."""
+    return (shape[-1], *[1] * (3 - len(shape)), *shape[:-1])
 
 
 class _Strip:
-    """The waves cas(θa) (n, w) of the last w lines along an axis; a is 0 in their middle."""
+    """The waves cas(θa) (n, width) of the last lines along an axis; a is 0 in their middle."""
 
-    def __init__(self, size: Shape, axis: int, w: int) -> None:
+    def __init__(self, size: Shape, axis: int, width: int) -> None:
         n = size[axis]
         self.axis = axis
-        self.shape = (w, *size[:axis], *size[axis + 1 :])
-        require_memory(4 * w * math.prod(self.shape), f"A border {w} pixels wide")
-        z = hartley.phases(n, np.arange(1 - w, w, 2))
-        self.waves = (z.real + z.imag) / math.sqrt(n)
+        self.shape = (width, *size[:axis], *size[axis + 1 :])
+        require_memory(4 * width * math.prod(self.shape), f"A border {width} pixels wide")
+        at_lines = hartley.phases(n, np.arange(1 - width, width, 2))
+        self.waves = (at_lines.real + at_lines.imag) / math.sqrt(n)
+
         # cas(θa) cas(θb) = sin θ(a + b) + cos θ(a − b)
-        z = hartley.phases(n, 2 * np.arange(1 - w, w)) / n
-        (a, b) = np.indices((w, w))
-        self._products = np.hstack([z.imag, z.real[:, w - 1 :]])
-        self._layout = np.dstack([a + b, 2 * w - 1 + np.abs(a - b)])
+        at_lags = hartley.phases(n, 2 * np.arange(1 - width, width)) / n
+        sines = at_lags.imag
+        cosines = at_lags.real[:, width - 1 :]
+        self._products = np.hstack([sines, cosines])
+        a, b = np.indices((width, width))
+        self._layout = np.dstack([a + b, sines.shape[1] + np.abs(a - b)])
 
     def factors(self, q: NDArray, **options: Any) -> Factors:
         sums = np.empty((self._products.shape[1], *np.delete(q.shape, self.axis)))
         self.contract(self._products, q, sums)
         return Factors(sums.reshape(len(sums), -1), self._layout, **options)
 
-    def expand(self, part: NDArray, tile: NDArray) -> NDArray:
-        lines, weights = self._matrices(tile, part)
+    def expand(self, unknowns: NDArray, tile: NDArray) -> NDArray:
+        lines, weights = self._matrices(tile, unknowns)
         np.matmul(self.waves, weights, lines)
         return tile
 
-    def contract(self, waves: NDArray, tile: NDArray, part: NDArray) -> None:
-        np.matmul(waves.T, *self._matrices(tile, part))
+    def contract(self, waves: NDArray, tile: NDArray, unknowns: NDArray) -> None:
+        np.matmul(waves.T, *self._matrices(tile, unknowns))
 
-    def _matrices(self, tile: NDArray, part: NDArray) -> tuple[NDArray, NDArray]:
+    def _matrices(self, tile: NDArray, unknowns: NDArray) -> tuple[NDArray, NDArray]:
         """Matching views whose columns run along the axis."""
         if self.axis == 2:
-            return tile.reshape(-1, tile.shape[2]).T, part.reshape(len(part), -1)
-        return tile, part.swapaxes(0, self.axis)
+            return tile.reshape(-1, tile.shape[2]).T, unknowns.reshape(len(unknowns), -1)
+        return tile, unknowns.swapaxes(0, self.axis)
 
 
 @kernel
 def _weigh(values: NDArray, q: NDArray, first: int, tile: NDArray) -> None:
+    """tile = values·q, in the columns from `first` on."""
     for i in range(len(tile)):
-        a = values[i, first:]
-        b = q[i, first:]
+        row = values[i, first:]
+        weights = q[i, first:]
         out = tile[i]
         for j in range(len(out)):
-            out[j] = a[j] * b[j]
+            out[j] = row[j] * weights[j]
 
 
 @kernel
 def _subtract(values: NDArray, q: NDArray, first: int, tile: NDArray, weigh: bool) -> None:
+    """Take `tile` off the columns of `values` from `first` on; if `weigh`, multiply them by q."""
     for i in range(len(tile)):
-        a = values[i, first:]
-        b = q[i, first:]
+        row = values[i, first:]
+        weights = q[i, first:]
         term = tile[i]
         for j in range(len(term)):
-            a[j] = (a[j] - term[j]) * (b[j] if weigh else 1.0)
+            row[j] = (row[j] - term[j]) * (weights[j] if weigh else 1.0)

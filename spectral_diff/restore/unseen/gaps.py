@@ -1,6 +1,7 @@
 """The solve for any set of unseen pixels, in any number of channels, by FFTs of the whole field."""
 
 import operator
+from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
@@ -8,7 +9,7 @@ from numpy.typing import NDArray
 from spectral_diff.engine import fft
 from spectral_diff.engine.arrays import add_at, taken
 from spectral_diff.model.fourier import Fourier
-from spectral_diff.restore.unseen import conjugate
+from spectral_diff.restore.unseen import iteration
 from spectral_diff.restore.unseen.strip import Strip
 
 _WIDEST_STRIP = 512  # unknowns across a strip that is solved exactly
@@ -54,10 +55,8 @@ class GapSolver:
         canvas = np.zeros(self._precision.grid.shape)
         target = taken(precision.image_of(np.multiply, v, precision.lam).ravel(), self._index)
 
-        def apply(x: NDArray, out: NDArray) -> None:
-            out[:] = self._apply(precision.lam, x, canvas)
-
-        x = conjugate.solve(apply, self._precondition, target, tolerance)
+        apply = partial(self._apply, precision.lam, canvas=canvas)
+        x = iteration.solve(apply, self._precondition, target, tolerance)
         change = precision.analyse(self._embed(x, canvas))
         precision.grid.tiling().map(operator.isub, v, change)
 
@@ -72,8 +71,11 @@ class GapSolver:
         filtered = grid.filter(image, operator.imul, gain, basis=self._precision.basis)
         return taken(filtered.ravel(), self._index)
 
-    def _precondition(self, residual: NDArray, out: NDArray) -> None:
+    def _precondition(self, residual: NDArray) -> NDArray:
         loose = self._loose
-        out[:] = 0 if loose is None else loose * self._apply(self._softened, loose * residual)
+        out = np.zeros(len(residual))
+        if loose is not None:
+            out = loose * self._apply(self._softened, loose * residual)
         for strip in self._strips:
             strip.add_solution(residual, out)
+        return out
