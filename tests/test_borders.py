@@ -1,6 +1,6 @@
 """The two solves for unseen pixels, against dense matrices and, on large fields, each other."""
 
-from unittest import mock
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -13,16 +13,20 @@ import spectral_diff as sd
 from spectral_diff import dense
 from spectral_diff.restore.unseen import iteration
 from spectral_diff.restore.unseen.border import BorderSolver
-from spectral_diff.restore.unseen.field import Field, corner
+from spectral_diff.restore.unseen.field import corner
+from spectral_diff.restore.unseen.gaps import GapSolver
 
 
-def solver(kind, problem, shape):
-    with mock.patch.object(BorderSolver, "suits", return_value=kind == "border"):
-        return Field(problem, shape, None)
-
-
-def filled(field, v, tolerance):
-    return field.prior.synthesise(field.fill(field.prior.analyse(v), tolerance))
+def filled(kind, problem, shape, v, tolerance):
+    prior = problem.prior.fourier
+    q = 1 / problem.batch(slice(0, prior.grid.size)).evidence
+    if kind == "border":
+        solver = BorderSolver(q, prior.grid.spatial, shape)
+    else:
+        solver = GapSolver(replace(prior, lam=q), corner(shape), None)
+    modes = prior.analyse(v)
+    solver.fill(modes, tolerance)
+    return prior.synthesise(modes)
 
 
 def on_field(spectrum, psf, sigma):
@@ -49,7 +53,7 @@ def test_a_filled_border_is_the_conditional_mean(kind, crop, seed):
     covariance = factor @ factor.T + 0.09 * np.eye(v.size)
     seen = np.arange(v.size).reshape(v.shape)[corner(shape)].ravel()
     expected = covariance[:, seen] @ np.linalg.solve(covariance[seen][:, seen], v.ravel()[seen])
-    close(filled(solver(kind, problem, shape), v, 1e-11), expected)
+    close(filled(kind, problem, shape, v, 1e-11), expected)
 
 
 @pytest.mark.parametrize("sigma", [0.02, 1e-5])
@@ -62,10 +66,10 @@ def test_the_solves_agree_over_many_tiles(size, shape, sigma, monkeypatch):
     psf = signal.convolve(sd.psf.gaussian(1.5, len(size)), skewed)
     problem = on_field(sd.Gaussian.power_law(size, 3, std=0.2).spectrum, psf, sigma)
     v = problem.observe(problem.prior.sample(rng=0), rng=1)
-    expected = filled(solver("gaps", problem, shape), v, 1e-4)
+    expected = filled("gaps", problem, shape, v, 1e-4)
     # Round-off where the strips cross must not hold the solve back at the smaller σ.
     monkeypatch.setattr(iteration, "MOST_ITERATIONS", 60)
-    found = filled(solver("border", problem, shape), v, 1e-4)
+    found = filled("border", problem, shape, v, 1e-4)
     close(found[corner(shape)], v[corner(shape)], 1e-13)
     close(found, expected, 1e-4 * 0.2)  # no pixel's deviation exceeds the prior's
 

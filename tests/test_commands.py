@@ -139,6 +139,14 @@ def test_transparent_and_masked_pixels_are_missing():
         close(np.load("out.npy"), sd.deblur(GREY, sd.psf.disc(1), mask=holes).mean, 1e-6)
 
 
+def test_spacing_reaches_the_fit():
+    np.save("in.npy", GREY / 255)
+    run("deblur in.npy --psf disc:1 --spacing 1,3 -o out.npy")
+    given, square = (sd.deblur(GREY / 255, sd.psf.disc(1), spacing=x).mean for x in ([1, 3], 1))
+    close(np.load("out.npy"), given)
+    assert np.abs(given - square).max() > 1e-4
+
+
 def test_a_hyperstack_keeps_its_calibration():
     metadata = {"axes": "ZCYX", "spacing": 0.5, "unit": "um"}
     tifffile.imwrite(

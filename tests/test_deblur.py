@@ -12,7 +12,6 @@ from scipy import signal
 
 import spectral_diff as sd
 from spectral_diff import dense
-from spectral_diff.restore import uncertainty
 from spectral_diff.restore.unseen import iteration
 
 DATA = Path(__file__).parent / "data"
@@ -146,13 +145,18 @@ def test_the_result_does_not_follow_the_callers_array(shot):
     close(result.std, expected.std)
 
 
-def test_a_large_images_error_bars_match_those_of_its_own_field(monkeypatch):
-    prior = sd.Gaussian.matern((200, 210), 4, std=0.3)
-    options = {"image": np.zeros((170, 181)), "psf": SPOT, "prior": prior, "sigma": 0.01}
-    whole = sd.deblur(**options).std
-    monkeypatch.setattr(uncertainty, "_LONGEST", (1, 1, 1))
-    # 50 draws or more put an error of 10% on the growth at a corner, which is under half of std.
-    np.testing.assert_allclose(sd.deblur(**options).std, whole, rtol=0.2)
+def test_a_large_images_error_bars_are_those_of_a_small_one_near_its_ends():
+    """Past 640 pixels, they come from a shorter image whose middle is stretched."""
+
+    def std(rows):
+        prior = sd.Gaussian.matern((rows + 30, 110), 4, std=0.3)
+        return sd.deblur(np.zeros((rows, 81)), SPOT, prior=prior, sigma=0.01).std
+
+    small, large = std(170), std(900)
+    expected = np.insert(small, [85] * 730, small[85], axis=0)
+    # 24 draws or more put an error of 15% on the growth at a corner, which is under half of std.
+    np.testing.assert_allclose(large, expected, rtol=0.2)
+    assert large[0, 40] > 1.1 * large[450, 40]
 
 
 def test_missing_pixels(shot):
@@ -271,6 +275,30 @@ def test_a_psf_that_the_image_never_saw_is_reported(camera):
         assert sd.deblur(camera, sd.psf.gaussian(2)).mean.std() < 1.5 * camera.std()
     with pytest.warns(UserWarning, match="too wide"):
         sd.deblur(camera, sd.psf.motion(15))
+
+
+def test_a_result_that_swings_far_out_of_range_is_reported(shot):
+    given = {"prior": sd.fit(shot[1], SPOT).prior, "sigma": 1e-4}  # a hundredth of the true noise
+    with pytest.warns(UserWarning, match="swings far outside"):
+        assert np.ptp(sd.deblur(shot[1], SPOT, **given).mean) > 1.5 * np.ptp(shot[1])
+    assert sd.deblur(shot[1], SPOT).notes == ()
+
+
+@pytest.mark.parametrize("spacing", [(1, 3), (2.5, 1, 1), (0.4, 1, 1)])
+def test_spacing_makes_the_spectrum_round_in_space(spacing):
+    shape = (240, 240) if len(spacing) == 2 else (60, 60, 60)
+    scene = sd.Gaussian.matern(shape, 3 / np.array(spacing), 0.5)
+    psf = sd.psf.gaussian(0.6, len(shape))
+    image = sd.Problem(scene, psf, 0.02).observe(scene.sample(rng=0), rng=1)
+
+    def misfit(given):
+        fitted = sd.fit(image, psf, spacing=given, periodic=True).prior
+        return rms(np.log(fitted.spectrum / scene.spectrum))
+
+    assert misfit(spacing) < 0.7 * misfit(1)
+    assert misfit(10 * np.array(spacing)) == pytest.approx(misfit(spacing), rel=0.02)
+    if len(shape) == 3:  # where it is fitted by default
+        assert misfit(None) < 0.7 * misfit(1)
 
 
 @pytest.mark.parametrize("dtype", [float, np.uint16])

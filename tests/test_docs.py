@@ -24,12 +24,14 @@ PAGES = [
 
 
 @pytest.mark.parametrize("page", PAGES)
-def test_examples_run(page):
+def test_examples_run(page, capsys):
     plt.switch_backend("agg")
-    scope = {"__name__": "__main__"}
-    exec(compile("\n".join(blocks(page, "python")), page.name, "exec"), scope)
+    code = "\n".join(blocks(page, "python"))
+    exec(compile(code, page.name, "exec"), {"__name__": "__main__"})
     plt.close("all")
-    assert "problem" in scope or "result" in scope
+    printed = capsys.readouterr().out
+    assert len(printed.splitlines()) >= code.count("print(")
+    assert not re.search(r"\b(nan|inf)\b| object at 0x", printed)
 
 
 def test_commands_run(tmp_path, monkeypatch):

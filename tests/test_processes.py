@@ -1,4 +1,5 @@
 import ast
+import itertools
 import multiprocessing
 import os
 import pickle
@@ -151,6 +152,17 @@ def test_public_objects_pickle(problem, v):
     assert sd.wasserstein(copied.problem.posterior(v), problem.posterior(v)) == 0
 
 
+class Interrupted(sd.Problem):
+    """Sends Ctrl-C as its hundredth batch is asked for, and keeps the size of each."""
+
+    def batch(self, part):
+        batch = super().batch(part)
+        vars(self).setdefault("sizes", []).append(len(batch.h))
+        if next(vars(self).setdefault("calls", itertools.count(1))) == 100:
+            signal.raise_signal(signal.SIGINT)
+        return batch
+
+
 @pytest.mark.parametrize(
     "call",
     [
@@ -160,18 +172,17 @@ def test_public_objects_pickle(problem, v):
         lambda s, p, v: sd.tune_weight(s, p),
     ],
 )
-def test_ctrl_c_stops_a_long_call_and_the_next_works(call, problem, v):
+def test_ctrl_c_stops_a_long_call_and_the_next_works(call, problem, threads):
+    threads(2)
     before = sd.compare(problem, sd.CGDM(), curves=True)
-    sd.CGDM(schedule=sd.Schedule([0.1])).run(problem, v)
-    large = sd.Problem(sd.Gaussian.matern((1024, 1024), 2, std=0.1), [[1]], 0.1)
-    sampler = sd.CGDM(schedule=sd.Schedule.linear(100_000, 1e-6, 2e-4))  # a long job
+    large = Interrupted(sd.Gaussian.matern((2048, 1024), 2, std=0.1), [[1]], 0.1)
+    sampler = sd.CGDM(schedule=sd.Schedule.linear(10_000, 1e-5, 2e-3))
     previous = signal.signal(signal.SIGINT, signal.default_int_handler)
-    threading.Timer(0.7, signal.raise_signal, [signal.SIGINT]).start()
-    begun = time.process_time()
     with pytest.raises(KeyboardInterrupt):
-        call(sampler, large, np.zeros((1024, 1024)))
+        call(sampler, large, np.zeros(large.prior.shape))
     signal.signal(signal.SIGINT, previous)
-    assert time.process_time() - begun < 1.7 * sd.get_threads()  # work done, so load can't fail it
+    assert large.sizes[-1] * len(sampler.schedule) < 1e7  # the work that Ctrl-C waits for
+    assert len(large.sizes) < 700  # of over 1300
     assert sd.compare(problem, sd.CGDM(), curves=True) == before
 
 
@@ -276,6 +287,10 @@ def test_imports_point_down_the_layers():
         names |= {alias.name for x in nodes if isinstance(x, ast.Import) for alias in x.names}
         assert "pyfftw" not in names or path.name == "fftw.py"
         assert home in ("engine", "backends") or not any(name.startswith("numba") for name in names)
+        private = [name for name in names if name.startswith(("numba.core", "numba.np"))]
+        assert not private or path.name == "numba_private.py"
+        if home == "analysis":  # it knows a back end by the interface alone
+            assert not any(name.startswith("spectral_diff.backends.rules") for name in names)
         ours = [name.split(".") for name in names if name.startswith("spectral_diff")]
         if home == "dense":
             assert not ours

@@ -108,14 +108,16 @@ def test_an_unsafe_start_is_not_kept_for_its_lower_error(sparse):
 
 
 def test_a_hazard_that_the_sketch_misses_is_found_on_the_whole_spectrum(problem):
-    spike = np.sort(problem.prior.spectrum.ravel())[-3000]
+    """The first round's weight is unsafe at one middling frequency, so it takes a second."""
+    spike = problem.prior.spectrum[9, 14]
 
     def rule(lam, g, sigma2, t):
-        return sigma2 * (lam if lam == spike else 1.0) ** 2 / 100
+        return sigma2 * (1e-5 if lam == spike else 1.0)
 
     sampler = sd.Guided(rule, schedule=SHORT)
-    tuned = sd.tune_weight(sampler, problem)
-    assert tuned.weight == pytest.approx(sd.stability_limit(sampler, problem), rel=1e-6)
+    limit = sd.stability_limit(sampler, problem)
+    assert limit < sd.tune_weight(sd.DPS(schedule=SHORT), problem).weight / 10
+    assert sd.tune_weight(sampler, problem).weight == pytest.approx(limit, rel=1e-6)
 
 
 def test_safety_costs_a_schedule_nothing_if_its_optimum_is_safe():
