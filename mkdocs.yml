@@ -11,6 +11,7 @@ nav:
   - rules.md
   - study.md
   - tuning.md
+  - truth.md
   - audit.md
   - clients.md
   - deblur.md
@@ -20,6 +21,7 @@ nav:
   - poster.md
   - benchmarks.md
   - api.md
+  - internals.md
   - contributing.md
 plugins:
   - search
