@@ -16,35 +16,40 @@ COVARIANCES = {
 }
 
 
-def peer_law(sampler, xp, spectrum, mean, psf, sigma, v):
-    """A function for the law's mean and variances, by the same recursion on the half spectrum."""
+def peer_recursion(sampler, xp, lam, g, sigma, weight=1.0, report=None):
+    """(P, G, V) in NumPy or JAX; and in JAX, `report(P, G, V, ᾱ)` after each step."""
     abar, beta = sampler.schedule.abar, sampler.schedule.betas
     before, root = np.append(1, abar[:-1]), np.sqrt(1 - beta)
     columns = abar, 1 - abar, np.sqrt(abar * before), root * (1 - before), np.sqrt(abar), beta
-    rows = np.column_stack([*columns, sampler.weight * beta / root])[::-1]
+    rows = xp.column_stack([*columns, weight * sampler.weight * beta / root, before])[::-1]
+
+    def step(state, row):
+        (P, G, V), (abar, u, keep, k, root, c2, q, before) = state, row
+        inverse = 1 / (abar * lam + u)
+        J = root * lam * inverse
+        b = q * J / COVARIANCES[sampler.name](lam, g, sigma**2, u, inverse)
+        a = (keep * lam + k) * inverse - b * J * g
+        state = a * P, a * G + b, a * a * V + c2
+        return state, report and report(*state, before)
+
+    state = xp.ones_like(lam), xp.zeros_like(lam), xp.zeros_like(lam)
+    if xp is not np:
+        return jax.lax.scan(step, state, rows)
+    for row in rows:
+        state = step(state, row)[0]
+    return state, None
+
+
+def peer_law(sampler, xp, spectrum, mean, psf, sigma, v):
+    """A function for the law's mean and variances, by the same recursion on the half spectrum."""
+    first_root = sampler.schedule.abar[-1] ** 0.5
 
     def law(lam, psf, v):
         padded = xp.pad(psf, [(0, n - k) for n, k in zip(v.shape, psf.shape, strict=True)])
         h = xp.fft.rfft2(xp.roll(padded, [-(k // 2) for k in psf.shape], (0, 1)))
-        g = h.real**2 + h.imag**2
-
-        def step(state, row):
-            (P, G, V), (abar, u, keep, k, root, c2, q) = state, row
-            inverse = 1 / (abar * lam + u)
-            J = root * lam * inverse
-            b = q * J / COVARIANCES[sampler.name](lam, g, sigma**2, u, inverse)
-            a = (keep * lam + k) * inverse - b * J * g
-            return (a * P, a * G + b, a * a * V + c2), None
-
-        state = xp.ones_like(lam), xp.zeros_like(lam), xp.zeros_like(lam)
-        if xp is np:
-            for row in rows:
-                state = step(state, row)[0]
-        else:
-            state = jax.lax.scan(step, state, rows)[0]
-        P, G, V = state
+        (P, G, V), _ = peer_recursion(sampler, xp, lam, h.real**2 + h.imag**2, sigma)
         shift = xp.fft.irfft2(G * h.conj() * xp.fft.rfft2(v - mean * psf.sum()), v.shape)
-        return mean * (1 - P[0, 0] * abar[-1] ** 0.5) + shift, V + P**2
+        return mean * (1 - P[0, 0] * first_root) + shift, V + P**2
 
     half = spectrum[:, : v.shape[1] // 2 + 1].copy()
     compiled = law if xp is np else jax.jit(law)

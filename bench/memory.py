@@ -10,11 +10,9 @@ import psutil
 
 import spectral_diff as sd
 from bench.common import duration, seconds, table
-from bench.floors import beside_floor, units
 
 CASES = [(n, n, "float64") for n in (1024, 2048, 4096, 8192, 16384)]
 CASES += [(4096, 4096, "float32"), (4096, 4096, 3, "float64")]
-FLOOR = {"fft": 4, "noise": 1, "recursion": 1}
 
 
 def job(image):
@@ -30,11 +28,7 @@ def one_case(*shape, dtype):
     time = seconds(lambda: job(image))
     status = Path("/proc/self/status").read_text()  # getrusage would count the parent's peak
     peak = 1024 * int(status.partition("VmHWM:")[2].split()[0])
-    ratio = ""
-    if image.ndim == 2 and dtype == "float64":
-        warm, floor = beside_floor(lambda: job(image), FLOOR, units(image, None))
-        ratio = f"{warm / floor:.2f}×"
-    return [duration(time), ratio, peak / 2**30, (peak - before) / image.nbytes]
+    return [duration(time), peak / 2**30, (peak - before) / image.nbytes]
 
 
 def measure():
@@ -45,9 +39,7 @@ def measure():
         rows.append(["×".join(map(str, case[:-1])), case[-1], *figures])
     yield (
         "memory",
-        table(
-            ["Image", "Type", "Time", "Warm, over its floor", "Peak, GiB", "Peak, in images"], rows
-        ),
+        table(["Image", "Type", "Time", "Peak, GiB", "Peak, in images"], rows),
     )
 
 

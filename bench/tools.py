@@ -56,6 +56,10 @@ def ratios():
         "grey",
         (lambda: sd.CGDM().law(colour, rgb), lambda: sd.CGDM().law(grey, w)),
     )
+    crops = [rgb[:512, :512], rgb[-512:, -512:]]
+    told, true = (sd.Problem(sd.Gaussian.from_texture(x, -1), grey.psf, 0.04) for x in crops)
+    calls = [lambda x=x: sd.compare(told, sd.PiGDM(), truth=x, curves=True) for x in (true, None)]
+    yield "Curves against a truth of other colours, 512²", "no truth", calls
     single = w.astype(np.float32)
     narrow = sd.Problem(sd.Gaussian.from_texture(single), grey.psf, grey.sigma)
     calls = (lambda: pipeline(single), lambda: pipeline(w))

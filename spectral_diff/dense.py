@@ -228,7 +228,8 @@ def law(
 
 def wasserstein(first: Gaussian, second: Gaussian) -> float:
     """W₂. With Σ = F Fᵀ, the spread is ‖F₁ − F₂ Q‖, where Q is the polar factor of F₂ᵀ F₁."""
-    _require_room(d := np.size(first[0]))
+    d = np.size(first[0])
+    _require_room(d)
     means = [_checked(x[0], "mean", (d,)) for x in (first, second)]
     one, other = (_factor(_checked(x[1], "covariance", (d, d))) for x in (first, second))
     left, _, right = np.linalg.svd(other.T @ one)

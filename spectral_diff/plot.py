@@ -27,7 +27,8 @@ def curves(report: Report, *, support: bool = False, ax: Any = None) -> Figure:
     values = [_filled(row, "curve_support" if support else "curve", "curves") for row in report]
     _lines(axis, report, [(np.arange(len(y)), y) for y in values])
     axis.set(xlabel="t (the chain runs from left to right)", xlim=(max(map(len, values)) - 1, 0))
-    axis.set_ylabel(f"W₂ to the true $p_t(\\cdot \\mid v)${', on the support' * support}")
+    where = ", on the support" if support else ""
+    axis.set_ylabel(f"W₂ to the true $p_t(\\cdot \\mid v)${where}")
     return figure
 
 

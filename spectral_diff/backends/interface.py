@@ -76,6 +76,10 @@ class Outcome(NamedTuple):
 class Backend(Protocol):
     """One sampler's chain, ready for any batch of one problem."""
 
+    @property
+    def cut(self) -> NDArray | None:
+        """The frequencies (F,) that it treats unlike the others, whatever their λ and g; if any."""
+
     def tiling(self, grid: Grid) -> Tiling:
         """Parts that each take it some milliseconds."""
 

@@ -155,8 +155,9 @@ def compare(
 ) -> None:
     """Blur a sample of a texture, and print each sampler's exact error against the posterior."""
     with _plain_messages():
-        for name in _FILES if out else ():
-            writing.require_free(Path(out or "", name), force)
+        if out is not None:
+            for name in _FILES:
+                writing.require_free(out / name, force)
         picture, kernel = _open(texture or _TEXTURE, blur, channel_axis, volume)
         _refuse_sigma_in_counts(sigma, picture)
         pixels = np.divide(picture.pixels, picture.full_scale, dtype=float)

@@ -190,7 +190,8 @@ def read_psf(text: str, ndim: int) -> NDArray:
 def _table(path: Path) -> NDArray:
     try:
         lines = path.read_text("utf-8-sig").splitlines()
-        rows = [row for line in lines if (row := line.partition("#")[0].strip().rstrip(",;\t "))]
+        without_comments = (line.partition("#")[0].strip().rstrip(",;\t ") for line in lines)
+        rows = [row for row in without_comments if row]
         if not rows:
             raise ValueError("it is empty")
         text = "\n".join(rows)

@@ -176,7 +176,8 @@ def encode_json(records: list[dict[str, Any]]) -> bytes:
 
 
 def encode_csv(records: list[dict[str, Any]]) -> bytes:
-    writer = csv.DictWriter(text := io.StringIO(), list(records[0]))
+    text = io.StringIO()
+    writer = csv.DictWriter(text, list(records[0]))
     writer.writeheader()
     writer.writerows(records)
     return text.getvalue().encode("utf-8-sig")

@@ -8,6 +8,9 @@ A factor is (entries, parts, lanes): the lower triangle row by row, with the dia
 real part and, if it has one, an imaginary part.
 """
 
+import math
+from functools import partial
+
 import numpy as np
 from numba.extending import register_jitable
 from numpy.typing import DTypeLike, NDArray
@@ -30,20 +33,24 @@ class Factors:
         self, values: NDArray, layout: NDArray, ridge: float = 1e-14, dtype: DTypeLike = float
     ) -> None:
         size = len(layout)
-        (_, count, parts) = _parts(values).shape
-        groups = -(-count // (_LANES * min(max(2**12 // (parts * size**2), 1), 4)))
-        lanes = min(_LANES * -(-count // (_LANES * groups)), count)
-        groups = -(-count // lanes)
+        entries = _parts(values)
+        _, count, parts = entries.shape
+        fit_in_cache = min(max(2**12 // (parts * size**2), 1), 4) * _LANES
+        fewest_groups = math.ceil(count / fit_in_cache)
+        lanes = min(_LANES * math.ceil(count / (_LANES * fewest_groups)), count)
+        groups = math.ceil(count / lanes)
+
         self._factors = np.empty((groups, size * (size + 1) // 2, parts, lanes), dtype)
-        self._scales = np.pad(1 / values[layout[0, 0]].real.sum(axis=0), (0, lanes), "edge")
-        arguments = _parts(values), layout, self._scales, ridge, self._factors
-        each(lambda x: _factorise(*arguments, x.start, x.stop), chunks(groups, 2**21 // size**3))
+        first_entries = values[layout[0, 0]].real.sum(axis=0)
+        self._scales = np.pad(1 / first_entries, (0, lanes), "edge")
+        factorise = partial(_factorise, entries, layout, self._scales, ridge, self._factors)
+        each(lambda run: factorise(run.start, run.stop), chunks(groups, 2**21 // size**3))
 
     def solve(self, x: NDArray, out: NDArray) -> NDArray:
         """Solve for the right-hand sides x (size, n). `out` may be x."""
-        arguments = self._factors, self._scales, _parts(x), _parts(out)
-        parts = chunks(len(self._factors), 2**15 // len(x) ** 2)
-        each(lambda part: _solve(*arguments, part.start, part.stop), parts)
+        solve = partial(_solve, self._factors, self._scales, _parts(x), _parts(out))
+        runs = chunks(len(self._factors), 2**15 // len(x) ** 2)
+        each(lambda run: solve(run.start, run.stop), runs)
         return out
 
 

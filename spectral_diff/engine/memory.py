@@ -29,7 +29,10 @@ def memory_limit() -> int:
 
 def require_memory(size: float, job: str) -> None:
     """Raise MemoryError if `job`, which needs `size` bytes, cannot fit."""
-    if size > _ALWAYS_FITS and size > (limit := memory_limit()):
+    if size <= _ALWAYS_FITS:
+        return
+    limit = memory_limit()
+    if size > limit:
         raise MemoryError(
             f"{job} needs about {size / 2**30:,.1f} GiB of memory, and this process may use "
             f"{limit / 2**30:,.1f} GiB. Work on a crop or on fewer items, or use float32."

@@ -96,7 +96,9 @@ def each(
         try:
             _local.busy = nested or helpers > 0
             with blas_limit(), np.errstate(all="ignore"):
-                while not stop.is_set() and (i := next(tickets)) < len(items):
+                for i in tickets:
+                    if stop.is_set() or i >= len(items):
+                        break
                     results[i] = function(items[i])
                     report(i + 1)
         except BaseException:

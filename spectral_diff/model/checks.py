@@ -51,7 +51,8 @@ def bounded(
 ) -> tuple[NDArray, float]:
     """`value` as a `sized` array that is finite, and its magnitude."""
     result = sized(value, name, kinds=kinds, copies=copies)
-    if not math.isfinite(top := magnitude(result)):
+    top = magnitude(result)
+    if not math.isfinite(top):
         if result.size == 1:
             raise ValueError(f"{name} must be a finite number, got {result.item()}.")
         raise ValueError(
@@ -84,7 +85,8 @@ def number(
     if found.size != 1:
         raise ValueError(f"{name} must be one number, got shape {found.shape}.")
     result = float(found.reshape(()))
-    if not (math.isfinite(result) and low <= result <= high and (result > 0 or not positive)):
+    in_range = math.isfinite(result) and low <= result <= high
+    if not in_range or (positive and result <= 0):
         need = "above 0" if positive else f"from {low:g} to {high:g}"
         raise ValueError(
             f"{name} must be a finite number {need}, got {result:g}. Pass one that is."

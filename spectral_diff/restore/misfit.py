@@ -35,7 +35,8 @@ def shot_noise(scene: Scene, seen: Observed, residuals: NDArray) -> tuple[str, .
     dark, bright = np.sqrt(
         [squares[: len(squares) // 2].mean(), squares[-len(squares) // 10 :].mean()]
     )
-    if not bright > 1.25 * dark > 0:
+    grows = dark > 0 and bright > 1.25 * dark
+    if not grows:
         return ()
     return (
         f"The noise grows with brightness: it is {bright / dark:.2f} times as strong in the "

@@ -41,14 +41,17 @@ class Observed:
             found.append(np.isnan(pixels).any(axis=0))
         holes = np.any(found, axis=0) if any(x.any() for x in found) else None
         if holes is not None:
-            level = _means(pixels := _filled(pixels, holes))
+            pixels = _filled(pixels, holes)
+            level = _means(pixels)
         if not np.isfinite(level).all():
             raise ValueError(
                 "image holds inf. Set such pixels to NaN, to have them count as missing."
             )
-        if bars and (blank := _blank_bars(pixels)).any():
+        blank = _blank_bars(pixels) if bars and len(grid.spatial) > 1 else None
+        if blank is not None and blank.any():
             holes = blank if holes is None else holes | blank
-            level = _means(pixels := _filled(pixels, holes))
+            pixels = _filled(pixels, holes)
+            level = _means(pixels)
             notes.append(_BARS)
         return cls(grid, pixels, holes, level, tuple(notes))
 
@@ -70,7 +73,7 @@ def _spatial(grid: Grid, mask: ArrayIn) -> NDArray:
 def _blank_bars(pixels: NDArray) -> NDArray:
     """Constant rows or columns at the edges that end in a step: padding, and not scene."""
     bars = np.zeros(pixels.shape[1:], bool)
-    for axis in range(1, pixels.ndim) if pixels[0].ndim > 1 else ():
+    for axis in range(1, pixels.ndim):
         for way in (slice(None), slice(None, None, -1)):
             lines = pixels.swapaxes(0, axis)[way]
             flags = bars.swapaxes(0, axis - 1)[way]

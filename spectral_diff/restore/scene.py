@@ -172,7 +172,7 @@ def _fitted(
     rng = np.random.default_rng(0)
     for _ in range(40):
         radial = fit_radial(pixels, seen.level.ravel(), psf, sigma, spacing, periodic)
-        notes = seen.notes + (_TOO_SHARP,) * radial.too_sharp
+        notes = (*seen.notes, _TOO_SHARP) if radial.too_sharp else seen.notes
         scene = Scene(
             grid, checks.precision(seen.pixels), holes, psf, size, seen.level, radial.mixing,
             partial(_radial_prior, radial), radial.sigma, notes,

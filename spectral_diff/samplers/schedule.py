@@ -78,10 +78,10 @@ class Schedule(Frozen):
     ) -> "Schedule":
         """Keep the `n` levels that diffusers' `timestep_spacing` keeps, ties rounded alike."""
         total = len(self)
-        j = np.arange(n := checks.count(n, "The number of steps, n,", 1, total))
+        n = checks.count(n, "The number of steps, n,", 1, total)
         choices = {
             "linspace": np.linspace(0, total - 1, n).round() if n > 1 else [total - 1],
-            "leading": j * (total // n),
+            "leading": np.arange(n) * (total // n),
             "trailing": np.arange(total, 0, -total / n)[:n][::-1].round() - 1,
         }
         if spacing not in choices:

@@ -191,7 +191,7 @@ def _batches(samples: Iterable[checks.ArrayIn], shape: tuple[int, ...]) -> Itera
     waiting: list[NDArray] = []
     for stack in items:
         if 2 * len(stack) > size:
-            yield from (stack[block] for block in chunks(len(stack), max(size, 2)))
+            yield from (stack[run] for run in chunks(len(stack), max(size, 2)))
             continue
         waiting.append(stack.copy())  # a generator may reuse its buffer
         if len(waiting) * len(stack) >= min(size, 256):
@@ -216,7 +216,8 @@ def _items(samples: Iterable[checks.ArrayIn], shape: tuple[int, ...]) -> Iterato
     whole = hasattr(samples, "shape") or (
         isinstance(samples, list) and np.isscalar(_first(samples))
     )
-    for item in [samples] if whole else samples:
+    items = [samples] if whole else samples
+    for item in items:
         array = checks.numbers(item, "samples")
         if np.ma.is_masked(item):
             checks.array(item, "samples")

@@ -136,7 +136,9 @@ class Program:
         useful = [x.strip() for x in lines if x.strip() and not x.startswith("Failed in")]
         cause = useful[0] if useful else type(error).__name__
         if call := next((x for x in useful if x.startswith(">>> ")), None):
-            cause = f"numba has no {call[4:]}" + ("; index with int(...)" * ("getitem" in call))
+            cause = f"numba has no {call[4:]}"
+            if "getitem" in call:
+                cause += "; index with int(...)"
         place = next((f" ({x.strip(' :')})" for x in lines if x.startswith("File ")), "")
         public = ", ".join(name for name in self.fields if not name.startswith(HIDDEN))
         return (

@@ -53,7 +53,8 @@ def fit_radial(
         turned = data._replace(g=data.g * around(by_direction, data.frequencies))
         return replace(_fit(turned, steps, sigma), by_direction=by_direction)
 
-    radial = fitted(raw := Periodogram.of(stack, levels, psf, h, periodic))
+    raw = Periodogram.of(stack, levels, psf, h, periodic)
+    radial = fitted(raw)
     # A short window smears a steep spectrum outwards. The last fit tells by how much.
     for _ in range(2 if raw.short else 0):
         expected = power(h) * radial.spectra(raw.grid) + radial.sigma**2
@@ -117,7 +118,8 @@ def _fit_spacing(data: Periodogram, sigma: float | None) -> NDArray:
     first = data._replace(power=data.power[:1])
 
     def misfit(value: float) -> float:
-        (curve,) = _curves(first, spacing := np.exp([value, 0, 0]))
+        spacing = np.exp([value, 0, 0])
+        (curve,) = _curves(first, spacing)
         x = curve.fit(sigma)
         log_lam = (curve.at_knots @ x)[None]
         radial = Radial(curve.knots, log_lam, spacing, math.exp(x[-1] / 2), np.eye(1))

@@ -42,7 +42,8 @@ class GapSolver:
         grid = self._precision.grid
         axes = range(unseen.ndim)
         gaps = [np.flatnonzero(unseen.all(tuple(set(axes) - {axis}))) for axis in axes[1:]]
-        narrow = [x for x in enumerate(gaps) if 0 < len(x[1]) * grid.channels <= _WIDEST_STRIP]
+        widest = _WIDEST_STRIP // grid.channels
+        narrow = [(axis, gap) for axis, gap in enumerate(gaps) if 0 < len(gap) <= widest]
         if not narrow:
             return []
         matrices = self._precision.matrices().reshape(-1, grid.size)

@@ -117,7 +117,7 @@ def _named(view: View, channels: int) -> str:
         return f", for differences of neighbours along {view.lag}"
     if view.other is not None:
         return f" of channel {view.plane} minus channel {view.other}"
-    return f" of channel {view.plane}" * (channels > 1)
+    return f" of channel {view.plane}" if channels > 1 else ""
 
 
 def _spectrum(law: Fourier, view: View) -> NDArray:
