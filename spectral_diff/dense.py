@@ -104,6 +104,12 @@ class Affine:
     matrices: Callable[[Problem, NDArray, int], tuple[Any, Any, Any]]
     steps: int
 
+    def __post_init__(self) -> None:
+        if not callable(self.matrices):
+            raise TypeError(f"matrices must be a function, got {self.matrices!r}.")
+        if not isinstance(self.steps, int | np.integer) or self.steps < 1:
+            raise ValueError(f"steps must be an integer from 1 up, got {self.steps!r}.")
+
 
 def convolution_matrix(psf: Any, shape: tuple[int, ...]) -> NDArray:
     """Periodic convolution on arrays of `shape`, with the PSF's origin at n // 2."""
@@ -164,24 +170,30 @@ def _require_step(sampler: Sampler | Affine, t: int) -> None:
 
 
 def _step(
-    sampler: Sampler | Affine, problem: Problem, v: Any, t: int, size: int
+    sampler: Sampler | Affine, problem: Problem, v: Any, t: int
 ) -> tuple[NDArray, NDArray, NDArray]:
-    """A step's (B, b, C) as matrices, for a y of this size. They may have overflowed."""
+    """A step's (B, b, C) as matrices. They may have overflowed."""
     _require_step(sampler, t)
     v = _checked(v, "v", (len(problem.operator),))
-    B, b, C = (np.asarray(x, float) for x in sampler.matrices(problem, v, t))
+    returned = sampler.matrices(problem, v, t)
+    parts = [np.asarray(x) for x in returned] if isinstance(returned, tuple | list) else []
+    if len(parts) != 3 or any(x.dtype.kind not in "biuf" for x in parts):
+        raise ValueError(f"At t = {t}, matrices must return (B, b, C), each of real numbers.")
+    B, b, C = parts
     if C.ndim == 0:
         C = C * np.eye(b.size)
-    if b.ndim != 1 or B.shape != (len(b), size) or C.shape[:-1] != b.shape:
+    if b.ndim != 1 or B.shape[:-1] != b.shape or C.shape[:-1] != b.shape:
         raise ValueError(
-            f"At t = {t}, y has {size} values, so (B, b, C) must have the shapes (k, {size}), (k,) "
-            f"and (k, any); got {B.shape}, {b.shape} and {C.shape}."
+            f"At t = {t}, (B, b, C) must have the shapes (k, any), (k,) and (k, any); "
+            f"got {B.shape}, {b.shape} and {C.shape}."
         )
     return B, b, C
 
 
 def score(sampler: Sampler, problem: Problem, v: Any, y: Any, t: int) -> NDArray:
     """The guided score s_t(y)."""
+    if not isinstance(sampler, Sampler):
+        raise TypeError(f"Only a dense.Sampler has a score, got {type(sampler).__name__}.")
     M, m = _score(sampler, problem, v, t)
     return M @ _checked(y, "y", m.shape) + m
 
@@ -190,9 +202,8 @@ def step(
     sampler: Sampler | Affine, problem: Problem, v: Any, y: Any, t: int, noise: Any
 ) -> NDArray:
     """y_{t−1}, from y_t and the step's noise."""
-    y = _checked(y, "y", (np.size(y),))
-    B, b, C = _step(sampler, problem, v, t, len(y))
-    return B @ y + b + C @ _checked(noise, "noise", C.shape[1:])
+    B, b, C = _step(sampler, problem, v, t)
+    return B @ _checked(y, "y", B.shape[1:]) + b + C @ _checked(noise, "noise", C.shape[1:])
 
 
 def run(sampler: Sampler | Affine, problem: Problem, v: Any, noise: Any) -> NDArray:
@@ -213,7 +224,9 @@ def laws(
     mean, covariance = start or Gaussian(np.zeros(size), np.eye(size))
     yield Gaussian(mean, covariance)
     for t in range(sampler.steps, 0, -1):
-        B, b, C = _step(sampler, problem, v, t, len(mean))
+        B, b, C = _step(sampler, problem, v, t)
+        if B.shape[1] != len(mean):
+            raise ValueError(f"At t = {t}, y has {len(mean)} values, but B has shape {B.shape}.")
         mean = B @ mean + b
         covariance = B @ covariance @ B.T + C @ C.T
         yield Gaussian(mean, covariance)

@@ -320,6 +320,10 @@ def test_a_constant_image_stays_constant(shape):
     close(sd.deblur(np.full(shape, 7), np.ones((1, 3)[-len(shape) :])).mean, np.full(shape, 7))
 
 
+def test_a_constant_image_gets_no_note():
+    assert sd.deblur(np.full((256, 256), 0.3), sd.psf.gaussian(1)).notes == ()
+
+
 def test_failing_to_converge_is_an_error(shot, monkeypatch):
     monkeypatch.setattr(iteration, "MOST_ITERATIONS", 2)
     with pytest.raises(sd.ConvergenceError):

@@ -67,11 +67,21 @@ def test_a_multistep_chain_stacks_its_history():
     "wrong",
     [
         (np.eye(3), np.zeros(20), 1),
+        (np.eye(3), np.zeros(3), 1),
         (np.eye(20), np.zeros((4, 5)), 1),
         (np.eye(20), np.zeros(20), np.ones(20)),
+        (np.eye(20), np.zeros(20), None),
+        (1j * np.eye(20), np.zeros(20), 1),
+        (np.eye(20), np.zeros(20)),
     ],
 )
-def test_matrices_that_do_not_fit_are_named(wrong):
+def test_matrices_that_do_not_fit_are_refused(wrong):
     case = fixed_case()
-    with pytest.raises(ValueError, match=r"At t = 3, y has 20 values"):
+    with pytest.raises(ValueError, match="At t = 3, "):
         dense.law(dense.Affine(lambda *_: wrong, 3), case.matrices, case.v.ravel())
+
+
+@pytest.mark.parametrize("steps", [0, -3, 2.0])
+def test_a_chain_needs_a_whole_number_of_steps(steps):
+    with pytest.raises(ValueError, match="steps must be"):
+        dense.Affine(lambda *_: None, steps)

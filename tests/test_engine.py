@@ -1,6 +1,7 @@
 """The engine's fast paths at sizes that dense matrices cannot reach, against NumPy."""
 
 import math
+import threading
 
 import numpy as np
 import pytest
@@ -125,3 +126,28 @@ def test_threads_follow_a_containers_quota(tmp_path, monkeypatch, files, quota, 
     monkeypatch.setattr(pool, "_quota", lambda: quota)
     monkeypatch.setattr("os.sched_getaffinity", lambda _: range(8), raising=False)
     assert pool.get_threads() == threads
+
+
+@pytest.mark.parametrize("error", [KeyboardInterrupt, ValueError])
+@pytest.mark.parametrize("on_the_caller", [True, False])
+def test_a_long_item_is_given_up_when_another_fails(error, on_the_caller, threads):
+    threads(2)
+    caller = threading.current_thread()
+    both = threading.Barrier(2)
+    finished = []
+
+    def wait_a_little(_):
+        pool.checkpoint()
+        threading.Event().wait(0.01)
+
+    def item(number):
+        both.wait(10)
+        if (threading.current_thread() is caller) == on_the_caller:
+            raise error
+        pool.each(wait_a_little, range(1000))
+        finished.append(number)
+
+    with pytest.raises(error):
+        pool.each(item, range(2))
+    assert not finished
+    assert pool.each(wait_a_little, range(4)) == [None] * 4

@@ -235,6 +235,15 @@ def test_a_study_names_the_truth_and_what_it_costs(problem):
     assert "model" not in sd.causes(problem, sd.CGDM()).records()[0]
 
 
+def test_a_wrong_mean_colour_is_not_hidden_off_the_support(grass):
+    believed = colour_problem(grass, 0, sd.psf.disc(2), 0.05)
+    truth = colour_problem(grass + 0.1, 0, sd.psf.disc(2), 0.05)
+    v = truth.observe(truth.prior.sample(rng=0), rng=1)
+    study = sd.study(believed, sd.CGDM(schedule=SHORT), v, truth=truth)
+    close(study.causes[0].model, sd.wasserstein(believed.posterior(v), truth.posterior(v)))
+    assert "support" not in str(study)
+
+
 def test_sweeps_match_problems_with_truths(problem):
     sampler = sd.CGDM(schedule=SHORT)
     low, high = (sd.Problem(problem.prior, problem.psf, sigma) for sigma in (0.01, 0.1))
@@ -301,3 +310,13 @@ def test_every_tuner_gains_from_knowing_the_truth(problem):
     ]
     for tuner in tuners:
         assert error(problem, tuner(truth=truths), truths) < 0.95 * error(problem, tuner(), truths)
+
+
+def test_weights_per_step_are_no_worse_than_a_constant(grass):
+    """The model's own error dwarfs the sampler's here, so a descent soon stops."""
+    believed = colour_problem(grass, 0, sd.psf.gaussian(1.5), 0.02)
+    truth = colour_problem(1 - grass / 2, 200, sd.psf.gaussian(1.8), 0.04)
+    sampler = sd.PiGDM(weight=0.1, schedule=sd.Schedule.linear().respace(50))
+    tuned = [sd.tune_weight(sampler, believed, x, truth=truth) for x in (False, True)]
+    constant, varying = sd.compare(believed, tuned, truth=truth)
+    assert varying.w2 <= constant.w2

@@ -39,7 +39,7 @@ class Result:
         name: The sampler's name.
         w2: W₂ between its law and the posterior; w2² = bias² + spread² = w2_support² + w2_off².
         w2_support: W₂ on the prior's support, where λ > 0.
-        w2_off: W₂ off it: leftover noise in directions that the prior rules out.
+        w2_off: W₂ off it, in the directions that the prior rules out.
         w2_per_pixel: `w2` over the square root of the number of values, so that sizes compare.
         bias: The distance between the means.
         spread: The distance between the covariances.
@@ -122,7 +122,7 @@ def compare(
 
     context = describe(trials)
     columns = {"W₂": "w2", "bias": "bias", "spread": "spread", "W₂ per pixel": "w2_per_pixel"}
-    if grid.channels > 1:
+    if support_first(problem, truth):
         columns = {"W₂ on support": "w2_support", "its bias": "bias_support"}
         columns |= {"its spread": "spread_support", "W₂ total": "w2"}
     if calibration:
@@ -133,6 +133,14 @@ def compare(
     if any(row.blows_up and not row.diverged for row in rows):
         notes.append(_BLOWS_UP)
     return Table(tuple(rows), context, columns, tuple(notes))
+
+
+def support_first(problem: Problem, truth: Problem | None) -> bool:
+    """Whether tables lead with W₂ on the support, as in colour, where noise off it hides the rest.
+
+    Against another truth they do not, since the error off the support then includes real bias.
+    """
+    return truth is None and problem.prior.fourier.grid.channels > 1
 
 
 def affine_list(samplers: Samplers) -> list[Affine]:

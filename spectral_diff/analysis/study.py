@@ -3,7 +3,15 @@
 from dataclasses import dataclass
 from functools import partial
 
-from spectral_diff.analysis.compare import Report, Samplers, affine_list, caption, compare, describe
+from spectral_diff.analysis.compare import (
+    Report,
+    Samplers,
+    affine_list,
+    caption,
+    compare,
+    describe,
+    support_first,
+)
 from spectral_diff.analysis.table import Table
 from spectral_diff.backends.interface import Backend
 from spectral_diff.engine.pool import Sums
@@ -28,7 +36,7 @@ class Causes:
         diverged: Whether the sampler diverges.
         abar_T: ᾱ_T.
         model: With `truth=`, between the posteriors of the problem and of the truth. `w2` is then
-            to the truth's posterior, and the three in between are as the problem has them.
+            to the truth's posterior, and `step_size` is to the problem's.
     """
 
     name: str
@@ -109,7 +117,7 @@ class Study:
 
     Attributes:
         report: From `compare`, with curves, maps and calibration.
-        causes: From `causes`; on the prior's support, in colour.
+        causes: From `causes`; on the prior's support, in colour with no `truth`.
         stability: From `stability`, for the guided samplers.
     """
 
@@ -130,13 +138,12 @@ def study(
     """Everything that can be said exactly about these samplers. The arguments are `compare`'s."""
     listed = affine_list(samplers)
     report = compare(problem, listed, v, truth=truth, curves=True, maps=True, calibration=True)
-    in_colour = problem.prior.fourier.grid.channels > 1
     limits = tuple(stability(x, problem) for x in listed if isinstance(x, Guided))
     columns = {"sampler": "name", "weight": "weight", "safe": "safe_weight", "set at t": "step"}
     columns |= {"and f": "frequency", "cliff": "cliff_weight", "weight/cliff": "cliff_share"}
     note = "No step amplifies an error up to the safe weight; the chain diverges at the cliff."
     return Study(
         report,
-        causes(problem, listed, v, truth=truth, support=in_colour),
+        causes(problem, listed, v, truth=truth, support=support_first(problem, truth)),
         Table(limits, report.context, columns, (note,)),
     )

@@ -16,8 +16,7 @@ def paired(problems: Problems, truths: Problems | None) -> dict[Any, tuple[Probl
     """
     if truths is None:
         return {case: (problem, None) for case, problem in _cases(problems).items()}
-    # An image is iterable too, and is what the word "truth" may have suggested.
-    if not isinstance(truths, Iterable) or hasattr(truths, "shape"):
+    if not isinstance(truths, Iterable):
         truth = checks.instance(truths, "truth", Problem)
         return {case: (problem, truth) for case, problem in _cases(problems).items()}
     true = {case: checks.instance(x, "truth", Problem) for case, x in _cases(truths).items()}
@@ -35,7 +34,9 @@ def paired(problems: Problems, truths: Problems | None) -> dict[Any, tuple[Probl
 def _cases(problems: Any) -> dict[Any, Problem]:
     if isinstance(problems, Mapping):
         return dict(problems)
-    return dict(enumerate(problems if isinstance(problems, Iterable) else [problems]))
+    if isinstance(problems, Iterable):
+        return dict(enumerate(problems))
+    return {0: checks.instance(problems, "problem", Problem)}
 
 
 def _named(cases: dict, given: Any) -> str:

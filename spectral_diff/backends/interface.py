@@ -7,9 +7,11 @@ from typing import NamedTuple, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from spectral_diff.engine.pool import checkpoint
 from spectral_diff.model.batch import Batch
 from spectral_diff.model.grid import Grid
 from spectral_diff.model.law import LinearLaw
+from spectral_diff.model.support import support
 from spectral_diff.model.tiling import Tiling
 from spectral_diff.model.trial import Trial
 
@@ -95,9 +97,13 @@ def curve_of(trial: Trial, states: Iterable[tuple[LinearLaw, float, float]]) -> 
 
     A state is the chain's law at some t, with ᾱ and 1 − ᾱ there.
     """
+    has_null_space = not support(trial.truth.lam).all()
     squares = []
     for law, abar, u in states:
+        checkpoint()
         pair = trial.turned(law), trial.target(abar, u)
-        whole = trial.squared_distance(*pair)
-        squares.append([whole, trial.squared_distance(*pair, on_support=True)])
+        whole = on_support = trial.squared_distance(*pair)
+        if has_null_space:
+            on_support = trial.squared_distance(*pair, on_support=True)
+        squares.append([whole, on_support])
     return np.transpose(squares)

@@ -86,26 +86,32 @@ def each(
             return [function(items[0])]
     results: list[Any] = [None] * len(items)
     tickets = itertools.count()
-    stop = threading.Event()
+    failed = threading.Event()
     blas_limit = inherited_limit()
 
     nested = getattr(_local, "busy", False)
     helpers = 0 if nested or not items else get_threads() - 1
 
     def take_items(report: Callable[[int], None] = lambda done: None) -> None:
+        outer_failed = getattr(_local, "failed", None)
         try:
             _local.busy = nested or helpers > 0
+            _local.failed = outer_failed or failed
             with blas_limit(), np.errstate(all="ignore"):
                 for i in tickets:
-                    if stop.is_set() or i >= len(items):
+                    if failed.is_set() or i >= len(items):
                         break
                     results[i] = function(items[i])
                     report(i + 1)
+        except _Abandoned:
+            if outer_failed:  # so that the outer call's item is given up too
+                raise
         except BaseException:
-            stop.set()
+            failed.set()
             raise
         finally:
             _local.busy = nested
+            _local.failed = outer_failed
 
     futures: list[Future] = []
     with contextlib.suppress(RuntimeError):  # the pool closes when the main thread ends
@@ -114,13 +120,33 @@ def each(
     try:
         with progress(label, len(items)) as report:
             take_items(report)
-    finally:
-        stop.set()
-        started = [future for future in futures if not future.cancel()]
-        wait(started)
-    for future in started:
+        wait(_started(futures))
+    except BaseException:
+        failed.set()
+        wait(_started(futures))
+        raise
+    for future in _started(futures):
         future.result()
     return results
+
+
+def _started(futures: list[Future]) -> list[Future]:
+    """Those that have begun. The others are cancelled."""
+    return [future for future in futures if not future.cancel()]
+
+
+class _Abandoned(Exception):
+    pass
+
+
+def checkpoint() -> None:
+    """Give up this thread's item if Ctrl-C, or another item's error, has ended the call to `each`.
+
+    An item that takes more than some milliseconds calls this as it goes.
+    """
+    failed = getattr(_local, "failed", None)
+    if failed is not None and failed.is_set():
+        raise _Abandoned
 
 
 def interruptibly(function: Callable[[], Result]) -> Result:

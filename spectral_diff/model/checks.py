@@ -131,6 +131,7 @@ def instance(value: Any, name: str, kind: type) -> Any:
             wanted = f"spectral_diff.{wanted}"
             found = f"{type(value).__module__}.{found}"
         if type(value).__module__ == "spectral_diff.dense":
+            found = f"spectral_diff.dense.{type(value).__name__}"
             hint = " Only the functions in `sd.dense` take that."
         raise TypeError(f"{name} must be of type {wanted}, got {found}.{hint}")
     return value

@@ -27,10 +27,11 @@ def shot_noise(scene: Scene, seen: Observed, residuals: NDArray) -> tuple[str, .
     """Whether the residual of the first channel is much wider where it is bright."""
     residual = _thinned(scene, residuals[0])
     sign = math.copysign(1, scene.mixing[:, 0].sum())
-    brightness = sign * (_first_channel(scene, seen) - residual)
+    observed = _first_channel(scene, seen)
+    brightness = sign * (observed - residual)
     kept = np.ones(residual.shape, bool) if scene.holes is None else ~_thinned(scene, scene.holes)
     squares = residual[kept][np.argsort(brightness[kept])] ** 2
-    if len(squares) < 2000:
+    if len(squares) < 2000 or not np.ptp(observed):
         return ()
     dark, bright = np.sqrt(
         [squares[: len(squares) // 2].mean(), squares[-len(squares) // 10 :].mean()]
@@ -50,6 +51,8 @@ def overshoot(scene: Scene, seen: Observed, mean: NDArray) -> tuple[str, ...]:
     before = _first_channel(scene, seen)
     after = _thinned(scene, mean[0])
     margin = np.ptp(before) / 4
-    if min(np.mean(after < before.min() - margin), np.mean(after > before.max() + margin)) < 1e-3:
+    below = np.mean(after < before.min() - margin)
+    above = np.mean(after > before.max() + margin)
+    if not margin or min(below, above) < 1e-3:
         return ()
     return ("The result swings far outside the image's range. The PSF may be wrong, or too wide.",)

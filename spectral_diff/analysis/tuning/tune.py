@@ -126,7 +126,8 @@ def _weights_per_step(constant: Weighted, judge: Judge, ceiling: NDArray) -> Wei
         if smooth(again).cost > smooth(knots).cost - 0.01:
             break
         knots = again
-    return build(knots)
+    flat = np.zeros(len(knots))
+    return build(min(knots, flat, key=lambda x: judge(build(x)).cost))
 
 
 def tune_schedule(

@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from spectral_diff.engine import basis as bases
 from spectral_diff.engine.arrays import power
 from spectral_diff.engine.jit import kernel
-from spectral_diff.engine.pool import chunks
+from spectral_diff.engine.pool import checkpoint, chunks
 from spectral_diff.model.batch import Batch
 from spectral_diff.model.law import LinearLaw
 from spectral_diff.model.support import support
@@ -70,6 +70,7 @@ def curve(
         blocks = trial.blocks(run)
         views = _views(blocks, start(blocks.believed), abar[0])
         for at, history in histories(blocks.believed):
+            checkpoint()
             found = [_sums(x, history, abar[at], u[at], blocks.truth.weight) for x in views]
             sums[..., at] += found
     squares, scales = sums.swapaxes(0, 1)
