@@ -70,6 +70,17 @@ def test_eight_threads_at_once():
     assert threadpool_info() == before
 
 
+def test_scipys_blas_is_limited_too():
+    code = """
+from threadpoolctl import threadpool_info
+from spectral_diff.engine.blas import serial_blas
+with serial_blas():
+    import scipy.optimize
+    print(*{x["num_threads"] for x in threadpool_info() if x["user_api"] == "blas"})
+"""
+    assert output(start(code)) == ["1"]
+
+
 class PerThreadBlas:
     """Stands for MKL, whose limit holds only on the thread that set it."""
 

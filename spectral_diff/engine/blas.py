@@ -12,8 +12,14 @@ from typing import Any
 
 from threadpoolctl import ThreadpoolController
 
-_controller = functools.cache(ThreadpoolController)
 _local = threading.local()
+
+
+@functools.cache
+def _controller() -> ThreadpoolController:
+    import scipy.linalg  # noqa: F401  # it brings a BLAS of its own, which must be found too
+
+    return ThreadpoolController()
 
 
 @contextlib.contextmanager
