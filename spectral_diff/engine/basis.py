@@ -109,8 +109,9 @@ def factor(basis: Basis, values: NDArray) -> NDArray:
     return out
 
 
-def by_channel(basis: Basis, variances: NDArray) -> NDArray:
-    """The sum of variances (C, n) along the basis, as it falls to each of the C channels."""
+def by_channel(basis: Basis, variances: NDArray, weight: NDArray) -> NDArray:
+    """The weighted sum of variances (C, n) along the basis, as it falls to each channel."""
+    variances = variances * weight
     if basis is None:
         return variances.sum(axis=1)
     shares = power(basis)

@@ -32,9 +32,14 @@ class Update(NamedTuple):
     change: Callable[[NDArray, slice], object]
 
 
+def half_shape(shape: tuple[int, ...]) -> tuple[int, ...]:
+    """The shape that the half spectrum is flattened from."""
+    return (shape[-1] // 2 + 1, *shape[:-1])
+
+
 def half_size(shape: tuple[int, ...]) -> int:
     """F, the number of frequencies in the half spectrum."""
-    return (shape[-1] // 2 + 1) * math.prod(shape[:-1])
+    return math.prod(half_shape(shape))
 
 
 def forward(

@@ -64,21 +64,17 @@ class Batch(NamedTuple):
 
     def blocks(self, run: slice) -> "Batch":
         """A run of its blocks."""
-        return Batch(
-            lam=self.lam[:, run].copy(),
-            mu=self.mu[:, run].copy(),
-            h=self.h[run],
-            g=self.g[run],
-            sigma2=self.sigma2,
-            weight=self.weight[run],
-            frequencies=indices(self.frequencies)[run],
-        )
+        return self._with_modes(self.lam[:, run].copy(), self.mu[:, run].copy(), run)
 
     def pick(self, channels: NDArray, blocks: NDArray) -> "Batch":
         """The modes at these places, each as a block of its own."""
+        modes = None, channels, blocks
+        return self._with_modes(self.lam[modes], self.mu[modes], blocks)
+
+    def _with_modes(self, lam: NDArray, mu: NDArray, blocks: Part) -> "Batch":
         return Batch(
-            lam=self.lam[None, channels, blocks],
-            mu=self.mu[None, channels, blocks],
+            lam=lam,
+            mu=mu,
             h=self.h[blocks],
             g=self.g[blocks],
             sigma2=self.sigma2,

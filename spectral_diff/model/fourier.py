@@ -102,7 +102,7 @@ class Fourier:
     def variance(self) -> NDArray:
         """The variance of a pixel, per channel."""
         tiling = self.grid.tiling()
-        return tiling.sum(_by_channel, self.basis, self.lam, tiling.weights) / self.grid.pixels
+        return tiling.sum(bases.by_channel, self.basis, self.lam, tiling.weights) / self.grid.pixels
 
     def energy(self) -> float:
         """E‖x‖²."""
@@ -149,10 +149,6 @@ class Fourier:
 def _answer(law: LinearLaw, v: NDArray, variance: NDArray) -> None:
     law.mean(v, out=v)
     variance[...] = law.variance
-
-
-def _by_channel(basis: bases.Basis, lam: NDArray, weight: NDArray) -> NDArray:
-    return bases.by_channel(basis, lam * weight)
 
 
 def _energy(lam: NDArray, mu: NDArray, weight: NDArray) -> float:

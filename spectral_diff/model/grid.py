@@ -60,7 +60,7 @@ class Grid:
     @property
     def half(self) -> tuple[int, ...]:
         """The shape that F is flattened from."""
-        return (self.spatial[-1] // 2 + 1, *self.spatial[:-1])
+        return fft.half_shape(self.spatial)
 
     @property
     def plane(self) -> int:

@@ -56,7 +56,7 @@ class LinearLaw(NamedTuple):
 
     def by_channel(self, basis: bases.Basis, weight: NDArray) -> NDArray:
         """The weighted sum of the variances in each channel, for modes along `basis`."""
-        return bases.by_channel(basis, self.variance * weight)
+        return bases.by_channel(basis, self.variance, weight)
 
     def surprise(self, error: "LinearLaw", shift: NDArray, kept: NDArray) -> NDArray:
         """Each block's E eᴴ Σ⁻¹ e + log det Σ on the `kept` modes, where Σ is the covariance.

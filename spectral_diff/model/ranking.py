@@ -11,6 +11,8 @@ from spectral_diff.model.batch import Batch
 from spectral_diff.model.tiling import Source, Tiling, place
 from spectral_diff.model.units import Scaled
 
+_KEPT = 256  # modes
+
 
 class Ranked(NamedTuple):
     """Flat indices of modes and their values, the highest last."""
@@ -19,19 +21,17 @@ class Ranked(NamedTuple):
     values: NDArray
 
 
-def worst(
-    tiling: Tiling, measure: Callable[..., NDArray], *sources: Source, count: int = 256
-) -> Ranked:
+def worst(tiling: Tiling, measure: Callable[..., NDArray], *sources: Source) -> Ranked:
     """The modes to which `measure`, on the parts of the sources, gives the highest values."""
-    rank = partial(_rank, measure, tiling.size, count)
+    rank = partial(_rank, measure, tiling.size)
     indices, values = np.hstack(tiling.map(rank, place, *sources, label="Searching"))
-    top = np.argsort(values)[-count:]
+    top = np.argsort(values)[-_KEPT:]
     return Ranked(indices[top].astype(int), values[top])
 
 
-def _rank(measure: Callable, size: int, count: int, part: slice, *cuts: Any) -> NDArray:
+def _rank(measure: Callable, size: int, part: slice, *cuts: Any) -> NDArray:
     values = measure(*cuts)
-    channels, blocks = np.unravel_index(highest(values.ravel(), count), values.shape)
+    channels, blocks = np.unravel_index(highest(values.ravel(), _KEPT), values.shape)
     return np.array([channels * size + part.start + blocks, values[channels, blocks]])
 
 

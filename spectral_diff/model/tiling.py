@@ -112,8 +112,7 @@ class Tiling:
         """The positions in a part at which f = −f, so that a coefficient is real."""
         sides = (self.spatial[-1], *self.spatial[:-1])
         ends = [[0] if n % 2 else [0, n // 2] for n in sides]
-        half = (sides[0] // 2 + 1, *sides[1:])
-        real = np.ravel_multi_index(np.ix_(*ends), half).reshape(-1)
+        real = np.ravel_multi_index(np.ix_(*ends), fft.half_shape(self.spatial)).reshape(-1)
         return real[(real >= part.start) & (real < part.stop)] - part.start
 
 

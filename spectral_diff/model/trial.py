@@ -68,15 +68,19 @@ class Trial(NamedTuple):
         law = law.noised(abar, u) if u else law
         return law if self.turn is None else CoupledLaw.of(law)
 
-    def errors(self, law: Law, reference: Law) -> Errors:
-        """The errors between two laws of the true modes."""
+    def bias(self, law: Law, reference: Law) -> tuple[NDArray, NDArray]:
+        """The `shift` and `bias2` of `errors`, which cost far less than its `spread2`."""
         gap = law.minus(reference)
         shift = gap.mean(self.truth.expected if self.v is None else self.v)
         bias2 = power(shift)
         if self.v is None:
             bias2 += gap.scatter(self.truth.evidence)
-        spread2 = law.squared_spread(reference)
-        return Errors(shift, np.fmin(bias2, np.inf), np.fmin(spread2, np.inf))  # NaN is overflow
+        return shift, np.fmin(bias2, np.inf)  # NaN is overflow
+
+    def errors(self, law: Law, reference: Law) -> Errors:
+        """The errors between two laws of the true modes."""
+        spread2 = np.fmin(law.squared_spread(reference), np.inf)
+        return Errors(*self.bias(law, reference), spread2)
 
     def squared_distance(self, law: Law, reference: Law, on_support: bool = False) -> float:
         """W₂² between two laws of the true modes, or between their parts on the true support."""

@@ -95,6 +95,11 @@ class _Target:
         missed = worst(backend.tiling(self._grid), badness, *self.trials)
         self._exact = np.union1d(self._exact, missed.indices)
 
+    def ceiling(self, sampler: Guided) -> NDArray:
+        if not self._safe:
+            return np.full(len(sampler.schedule), np.inf)
+        return safe_weights(sampler, self.problem, self.sketch[0].believed)
+
     def on_sketch(self, sampler: Affine) -> _Figures:
         with np.errstate(all="ignore"):
             return self._figures(sampler.backend(self.problem), Watch.MARGIN, *self.sketch)
@@ -134,7 +139,6 @@ class Judge:
     """Scores samplers on the sketches of some problems."""
 
     targets: list[_Target]
-    safe: bool
     tick: Callable[[], None]
 
     @property
@@ -161,9 +165,7 @@ class Judge:
 
     def ceiling(self, sampler: Guided) -> NDArray:
         """The largest weight that each step may have, t = 1 first."""
-        if not self.safe:
-            return np.full(len(sampler.schedule), np.inf)
-        limits = [safe_weights(sampler, x.problem, x.sketch[0].believed) for x in self.targets]
+        limits = [target.ceiling(sampler) for target in self.targets]
         return np.min(limits, axis=0) * (1 - 1e-9)  # so that round-off cannot take a below −1
 
 
@@ -184,7 +186,7 @@ def best(
         for done in range(_ROUNDS):
             for target in targets:
                 target.draw_sketch(start)
-            judge = Judge(targets, safe, partial(report, done))
+            judge = Judge(targets, partial(report, done))
             judge.score(start)  # a fault in its rule shows here
             found = find(judge)
             actual = judge.true_score(found, device)

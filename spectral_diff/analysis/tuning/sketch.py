@@ -15,6 +15,7 @@ from spectral_diff.engine.jit import kernel
 from spectral_diff.engine.pool import CHUNK
 from spectral_diff.model.batch import Batch
 from spectral_diff.model.ranking import highest, modes_at
+from spectral_diff.model.tiling import indices
 from spectral_diff.model.trial import Trial, Trials
 from spectral_diff.model.units import Scaled
 
@@ -31,15 +32,15 @@ def leading(scaled: Scaled) -> NDArray:
     """
     candidates = partial(_leading_in, scaled.grid.size)
     found = scaled.grid.tiling(CHUNK).map(candidates, scaled.batch, label="Searching")
-    indices, lam, g = np.hstack(found)
-    return indices[_leading(lam, g)].astype(int)
+    flat, lam, g = np.hstack(found)
+    return flat[_leading(lam, g)].astype(int)
 
 
 def _leading_in(size: int, batch: Batch) -> NDArray:
     lam = batch.lam.max(axis=0)
     blocks = _leading(lam, batch.g)
     channels = batch.lam[:, blocks].argmax(axis=0)
-    frequencies = batch.pick(channels, blocks).frequencies
+    frequencies = indices(batch.frequencies)[blocks]
     return np.array([channels * size + frequencies, lam[blocks], batch.g[blocks]])
 
 
@@ -87,7 +88,7 @@ def _importance(*trials: Trial) -> NDArray:
     bias2 = np.zeros(energy.shape)
     for trial in trials:
         energy += trial.truth.lam + power(trial.truth.mu)
-        bias2 += trial.errors(trial.turned(posterior), trial.target()).bias2
+        bias2 += trial.bias(trial.turned(posterior), trial.target())[1]
     scale = np.sqrt(energy.sum(axis=0))
     return np.array([np.ones(len(scale)), scale, bias2.sum(axis=0)]) * believed.weight
 

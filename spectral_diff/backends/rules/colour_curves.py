@@ -14,6 +14,7 @@ import numpy as np
 from numba.extending import register_jitable
 from numpy.typing import NDArray
 
+from spectral_diff.backends.rules.curves import chain_terms
 from spectral_diff.engine import basis as bases
 from spectral_diff.engine.arrays import power
 from spectral_diff.engine.jit import kernel
@@ -25,7 +26,7 @@ from spectral_diff.model.trial import Trial
 
 CHANNELS = 3  # fewer are padded with modes that are zero
 _BLOCKS = 128  # worked on together, in cache
-# The least share of its scale at which a sum is trusted. Its root is then good to about 1e-10.
+# The least share of its scale at which a sum is trusted. Its root is then within 1e-10 a mode.
 _LEAST_SHARE = 1e-12
 _TINY = 1e-300
 
@@ -126,8 +127,7 @@ def _vectors(trial: Trial, turn: NDArray, start: LinearLaw, abar: float) -> NDAr
         values[:, 0] += offset
         return values
 
-    begin = linear(start.offset - math.sqrt(abar) * believed.mu, start.gain, believed_v)
-    r = linear(-believed.g * believed.mu, believed.h.conj(), believed_v)
+    begin, r = (linear(*term, believed_v) for term in chain_terms(believed, start, abar))
     posterior = truth.posterior()
     believed_mean = bases.product(turn, believed.mu[:, None])[:, 0]
     target = linear(posterior.offset - believed_mean, posterior.gain, v)

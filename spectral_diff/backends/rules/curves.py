@@ -10,9 +10,19 @@ import numpy as np
 from numpy.typing import NDArray
 
 from spectral_diff.engine.arrays import power
+from spectral_diff.model.batch import Batch
 from spectral_diff.model.law import LinearLaw
 from spectral_diff.model.support import is_null, on_and_off
 from spectral_diff.model.trial import Trial
+
+Term = tuple[NDArray, NDArray]  # the offset and the gain of a linear function of v
+
+
+def chain_terms(batch: Batch, start: LinearLaw, abar: float) -> tuple[Term, Term]:
+    """What P and G multiply: the mean of ỹ_T, from its law and ᾱ there; and r = h̄ (v − h μ)."""
+    begin = start.offset - np.sqrt(abar) * batch.mu, start.gain
+    r = -batch.g * batch.mu, batch.h.conj()
+    return begin, r
 
 
 class Tracks:
@@ -32,8 +42,7 @@ class Tracks:
         self._start_variance = np.broadcast_to(start.variance, believed.lam.shape)
         self._true_variance = posterior.variance
 
-        r = self._vector(-believed.g * believed.mu, believed.h.conj())
-        begin = self._vector(start.offset - np.sqrt(abar[0]) * believed.mu, start.gain)
+        begin, r = (self._vector(*term) for term in chain_terms(believed, start, abar[0]))
         truth = self._vector(posterior.offset - believed.mu, posterior.gain)
         self._vectors = r, begin, truth
 

@@ -5,6 +5,7 @@ They use the columns that `Solver` adds to `t`.
 """
 
 import math
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,7 +14,7 @@ from numpy.typing import NDArray
 from spectral_diff.backends.rules import loops
 from spectral_diff.backends.rules.kernel import Jump, ScalarKernel
 from spectral_diff.backends.rules.program import Program, compile_rule
-from spectral_diff.backends.rules.rule import Function
+from spectral_diff.backends.rules.rule import Function, Lift
 from spectral_diff.engine.pool import chunks, each
 from spectral_diff.model.batch import Batch
 from spectral_diff.model.support import is_null
@@ -69,9 +70,10 @@ def load_rule(gain: Function) -> Function:
 
 
 class Denoised(NamedTuple):
-    """What the exact denoiser x̂₀ makes of y_t: ∇log p_t(y), its Jacobian J, and v − h x̂₀."""
+    """What the exact denoiser x̂₀ makes of y_t: ỹ, 1/λ_t, its Jacobian J, and v − h x̂₀."""
 
-    prior_score: NDArray
+    centred: NDArray
+    precision: NDArray
     jacobian: NDArray
     misfit: NDArray
 
@@ -81,7 +83,7 @@ class Denoised(NamedTuple):
         precision = 1 / (t.abar * batch.lam + t.u)
         jacobian = root * batch.lam * precision
         centred = y - root * batch.mu
-        return cls(-precision * centred, jacobian, v - batch.h * (batch.mu + jacobian * centred))
+        return cls(centred, precision, jacobian, v - batch.h * (batch.mu + jacobian * centred))
 
 
 class Guidance:
@@ -90,17 +92,30 @@ class Guidance:
     def __init__(self, kernel: ScalarKernel) -> None:
         self.kernel = kernel
         self._table = kernel.table
-        rule = kernel.step.rule
-        fields = kernel.step.fields
-        self._gain = compile_rule(rule, fields, gain_rule)
-        self._load = compile_rule(rule, fields, gain_rule, load_rule)
-        self._split = compile_rule(rule, fields, gain_rule, split_rule)
+
+    def _program(self, *lifts: Lift) -> Program:
+        return compile_rule(self.kernel.step.rule, self.kernel.step.fields, gain_rule, *lifts)
+
+    # Each reads all that a user's rule reads, so none is made before it is needed.
+
+    @cached_property
+    def _gain(self) -> Program:
+        return self._program()
+
+    @cached_property
+    def _load(self) -> Program:
+        return self._program(load_rule)
+
+    @cached_property
+    def _split(self) -> Program:
+        return self._program(split_rule)
 
     def score(self, row: int, batch: Batch, y: NDArray, v: NDArray) -> NDArray:
         """s_t(y) = ∇log p_t(y) + K h̄ (v − h x̂₀), at the step in this row of the table."""
         gain = self._largest(self._gain, batch, self._table[[row]])
         denoised = Denoised.of(batch, self.kernel.level(row), y, v)
-        return denoised.prior_score + gain * batch.h.conj() * denoised.misfit
+        prior_score = -denoised.precision * denoised.centred
+        return prior_score + gain * batch.h.conj() * denoised.misfit
 
     def load(self, batch: Batch) -> NDArray:
         """Each mode's largest load over the steps. At 1, some step has a = −1."""
