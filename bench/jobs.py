@@ -15,8 +15,8 @@ from skimage.restoration import unsupervised_wiener
 
 import spectral_diff as sd
 from bench import peers
-from bench.chains import peer_law, peer_recursion
 from bench.common import agree, duration, race, table, texture, versus
+from bench.scans import peer_law, peer_recursion
 
 SIDE = 1024
 LARGE = {"4096²": (4096, 4096), "4096² colour": (4096, 4096, 3)}

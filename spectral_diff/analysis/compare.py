@@ -188,6 +188,8 @@ class _Measurement:
         self._trials = trials
         self._scaled = trials.believed
         self._backend = sampler.backend(self._scaled.problem, device)
+        if not curves:
+            self._backend = self._backend.surveyed(self._scaled)
         self._curves = curves
         self._maps = np.empty((2, self._scaled.grid.size)) if maps else None
         self._calibration = Calibration(trials) if calibration else None

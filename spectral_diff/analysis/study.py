@@ -79,9 +79,10 @@ def _causes(sampler: Affine, trials: Trials, support: bool) -> Causes:
     scaled = trials.believed
     solver = sampler.solver if isinstance(sampler, Guided) else None
     cgdm = CGDM(schedule=sampler.schedule, solver=solver, start=exact_start)
-    backend = sampler.backend(scaled.problem)
-    ablate = partial(_ablate, backend, cgdm.backend(scaled.problem), support)
-    total = backend.tiling(scaled.grid).sum(ablate, trials, label=sampler.name)
+    backends = [x.backend(scaled.problem).surveyed(scaled) for x in (sampler, cgdm)]
+    ablate = partial(_ablate, *backends, support)
+    tiling = min((x.tiling(scaled.grid) for x in backends), key=lambda x: x.length)
+    total = tiling.sum(ablate, trials, label=sampler.name)
     diverged = bool(total.pop("diverged"))
     distances = {name: float(scaled.length(square)) for name, square in total.items()}
     abar = float(sampler.schedule.abar[-1])

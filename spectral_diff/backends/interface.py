@@ -10,10 +10,11 @@ from numpy.typing import NDArray
 from spectral_diff.engine.pool import checkpoint
 from spectral_diff.model.batch import Batch
 from spectral_diff.model.grid import Grid
-from spectral_diff.model.law import LinearLaw
+from spectral_diff.model.law import WHITE, LinearLaw
 from spectral_diff.model.support import support
 from spectral_diff.model.tiling import Tiling
 from spectral_diff.model.trial import Trial
+from spectral_diff.model.units import Scaled
 
 
 class DivergenceError(ArithmeticError):
@@ -40,6 +41,8 @@ class Transition(NamedTuple):
 
     def after(self, law: LinearLaw) -> LinearLaw:
         """The law after these steps, from the law before them."""
+        if law is WHITE:
+            return self.added._replace(variance=self.keep**2 + self.added.variance)
         return LinearLaw(
             self.keep * law.offset + self.added.offset,
             self.keep * law.gain + self.added.gain,
@@ -81,6 +84,9 @@ class Backend(Protocol):
     @property
     def cut(self) -> NDArray | None:
         """The frequencies (F,) that it treats unlike the others, whatever their λ and g; if any."""
+
+    def surveyed(self, scaled: Scaled) -> "Backend":
+        """Itself, after any work that pays only in a pass of `solve` over the whole spectrum."""
 
     def tiling(self, grid: Grid) -> Tiling:
         """Parts that each take it some milliseconds."""

@@ -3,10 +3,11 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from spectral_diff.engine.arrays import power
+from spectral_diff.engine.jit import kernel
 from spectral_diff.model.batch import Batch
 from spectral_diff.model.law import LinearLaw
 
+_LIMIT = 100  # times 1 + λ, in variance
 _ROUND_OFF = 1e-7  # the error of one step on float32 images
 
 
@@ -16,19 +17,28 @@ def excess(batch: Batch, law: LinearLaw, growth: NDArray | None) -> NDArray:
     Round-off counts as noise, multiplied by `growth` in variance. A chain that adds none of its own
     can amplify round-off so much that neither it nor its computed law keeps a right digit.
     """
-    error = law.variance + power(law.gain - batch.posterior().gain) * batch.evidence
-    if growth is not None:
-        error += _ROUND_OFF**2 * growth
-    return np.fmin(error / _limit(batch), np.inf)
+    shares = np.empty(batch.lam.shape)
+    noise = law.variance if growth is None else law.variance + _ROUND_OFF**2 * growth
+    for lam, gain, variance, out in zip(batch.lam, law.gain, noise, shares, strict=True):
+        _excess(lam, batch.h, batch.g, batch.sigma2, gain, variance, out)
+    return shares
 
 
-def surge(batch: Batch, peak_growth: NDArray) -> NDArray:
+def surge(lam: NDArray, peak_growth: NDArray) -> NDArray:
     """Each mode's largest amplification, whose square is given, as a share of 10 √(1 + λ).
 
     Without guidance a chain amplifies by up to about √(1 + λ), to reach the prior's scale.
     """
-    return np.sqrt(peak_growth / _limit(batch))
+    return np.sqrt(peak_growth / (_LIMIT * (1 + lam)))
 
 
-def _limit(batch: Batch) -> NDArray:
-    return 100 * (1 + batch.lam)
+@kernel
+def _excess(
+    lam: NDArray, h: NDArray, g: NDArray, sigma2: float, gain: NDArray, noise: NDArray, out: NDArray
+) -> None:
+    for i in range(len(lam)):
+        evidence = g[i] * lam[i] + sigma2
+        of_data = lam[i] / evidence
+        gap = (gain[i].real - of_data * h[i].real) ** 2 + (gain[i].imag + of_data * h[i].imag) ** 2
+        share = (noise[i] + gap * evidence) / (_LIMIT * (1 + lam[i]))
+        out[i] = share if share < np.inf else np.inf  # NaN is overflow

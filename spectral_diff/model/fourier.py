@@ -4,7 +4,7 @@ import itertools
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
@@ -104,6 +104,7 @@ class Fourier:
         tiling = self.grid.tiling()
         return tiling.sum(bases.by_channel, self.basis, self.lam, tiling.weights) / self.grid.pixels
 
+    @cached_property
     def energy(self) -> float:
         """E‖x‖²."""
         tiling = self.grid.tiling()

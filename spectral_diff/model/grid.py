@@ -15,6 +15,8 @@ from spectral_diff.engine.pool import CHUNK
 from spectral_diff.model import checks
 from spectral_diff.model.tiling import Source, Tiling, cut
 
+_GOLDEN = (5**0.5 - 1) / 2
+
 
 @dataclass(frozen=True)
 class Grid:
@@ -71,6 +73,12 @@ class Grid:
         """Parts of `length` blocks; by default, as many as fit the cache with their `matrices`."""
         values = self.channels**2 if matrices else self.channels
         return Tiling(self.spatial, length or max(CHUNK // values, 16))
+
+    def sample(self, count: int) -> NDArray:
+        """About `count` indices into F, spread evenly over every axis."""
+        places = np.arange(count)
+        within = places * _GOLDEN % 1  # so that no stride falls in step with the rows
+        return ((places + within) * (self.size / count)).astype(int)
 
     def check(self, image: checks.ArrayIn, name: str, copies: float = 2) -> NDArray:
         """`image` as a finite array of this shape. It may come as a batch of one."""

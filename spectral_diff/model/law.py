@@ -65,3 +65,6 @@ class LinearLaw(NamedTuple):
         """
         terms = (power(shift) + error.variance) / self.variance + np.log(self.variance)
         return terms.sum(axis=0, where=kept)
+
+
+WHITE = LinearLaw(np.zeros(()), np.zeros(()), np.ones(()))  # the law of white noise

@@ -133,7 +133,7 @@ class Problem(Frozen):
     def data_range(self) -> float:
         """The value that counts as 1 in a sampler's chain."""
         if self._range is None:
-            rms = math.sqrt(self.prior.fourier.energy() / math.prod(self.prior.shape))
+            rms = math.sqrt(self.prior.fourier.energy / math.prod(self.prior.shape))
             if rms > LARGEST_UNSCALED:
                 raise ValueError(
                     f"The prior's root mean square pixel is {rms:.3g}, but a chain starts from "

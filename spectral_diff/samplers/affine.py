@@ -92,8 +92,8 @@ class Affine(Sampler):
         Raises:
             DivergenceError: If the chain blows up.
         """
-        backend = self.backend(problem, device)
         scaled = Scaled(problem)
+        backend = self.backend(problem, device).surveyed(scaled)
         prior = problem.prior.fourier
         require_memory(5 * prior.lam.nbytes, f"The law of shape {prior.grid.shape}")
         gain = np.empty(prior.lam.shape, np.result_type(prior.lam, 1j))
@@ -108,8 +108,8 @@ class Affine(Sampler):
         Raises:
             DivergenceError: If the chain blows up.
         """
-        backend = self.backend(problem, device)
         scaled = Scaled(problem)
+        backend = self.backend(problem, device).surveyed(scaled)
         modes = problem.analyse(v)
         laws = partial(self._law, backend, scaled)
         tiling = backend.tiling(scaled.grid)
@@ -123,6 +123,7 @@ class Affine(Sampler):
         return scaled.law(outcome.law)
 
     def _require_stable(self, kernel: ScalarKernel, scaled: Scaled) -> None:
+        kernel = kernel.surveyed(scaled)
         tiling = kernel.tiling(scaled.grid)
         tiling.map(lambda law: None, partial(self._law, kernel, scaled), label=self.name)
 
@@ -133,7 +134,6 @@ class Affine(Sampler):
 
         It jumps from each time to the next with the exact joint law, and takes no step between.
         """
-        kernel = self.backend(problem)
         scaled = Scaled(problem)
         v = scaled.analyse(v)
         steps = len(self.schedule)
@@ -141,8 +141,10 @@ class Affine(Sampler):
         taken = np.array([steps - checks.count(t, "Each of times", 0, steps) for t in given])
         require_memory(2 * len(taken) * v.nbytes, f"{len(taken)} snapshots of {scaled.grid.shape}")
         out = np.empty((len(taken), *v.shape), v.dtype)
+        stops = sorted({0, steps, *taken.tolist()})
+        kernel = self.backend(problem).surveyed(scaled, stops)
         noise = ModeNoise(kernel.tiling(scaled.grid), scaled.grid.channels, rng)
-        leap = partial(self._leap, kernel, noise, taken)
+        leap = partial(self._leap, kernel, noise, stops, taken)
         noise.tiling.map(leap, scaled.batch, v, out, label=self.name)
         return self._image(scaled.synthesise(out))
 
@@ -150,6 +152,7 @@ class Affine(Sampler):
         self,
         kernel: ScalarKernel,
         noise: ModeNoise,
+        stops: list[int],
         taken: NDArray,
         batch: Batch,
         v: NDArray,
@@ -160,7 +163,6 @@ class Affine(Sampler):
         law = kernel.start(batch)
         y = law.mean(v) + np.sqrt(law.variance) * next(white)
         out[taken == 0] = y
-        stops = sorted({0, len(self.schedule), *taken})
         for stop, leap in zip(stops[1:], kernel.leaps(batch, stops), strict=True):
             transition, growth = leap
             added = transition.added

@@ -101,8 +101,9 @@ class _Stiffest:
 
     def nearest_to_diverging(self, weight: float) -> Ranked:
         weighted = self.sampler.replace(weight=weight * self.sampler.weight)
-        backend = weighted.backend(self.scaled.problem)
-        return worst(self.tiling, lambda batch: backend.solve(batch).excess, self.scaled.batch)
+        backend = weighted.backend(self.scaled.problem).surveyed(self.scaled)
+        tiling = backend.tiling(self.scaled.grid)
+        return worst(tiling, lambda batch: backend.solve(batch).excess, self.scaled.batch)
 
 
 def _cliff(stiffest: _Stiffest, safe: float) -> tuple[float, int]:

@@ -64,7 +64,7 @@ class Moments:
         self.law = law
         self.tiling = grid.tiling()
         self.count = 0
-        self.energy = law.energy()
+        self.energy = law.energy
         require_memory(280 * law.lam.size, f"An audit of shape {grid.shape}")
         self._first = np.zeros(law.lam.shape, complex)
         self._second = np.zeros(law.lam.shape)

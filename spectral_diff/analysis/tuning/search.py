@@ -79,14 +79,15 @@ class _Target:
         self.sketch: list[Trial] = []
         self._safe = safe
         self._grid = problem.prior.fourier.grid
-        self._exact = leading(self.trials[0].believed)
+        self._scaled = self.trials[0].believed
+        self._exact = leading(self._scaled)
 
     def draw_sketch(self, sampler: Affine) -> None:
         self.sketch = sketch(self.trials, self._exact, sampler.backend(self.problem).cut)
 
     def add_worst(self, sampler: Affine) -> None:
         """Keep exact from now on the unsafe modes, and then those that err most."""
-        backend = sampler.backend(self.problem)
+        backend = sampler.backend(self.problem).surveyed(self._scaled)
 
         def badness(*trials: Trial) -> NDArray:
             squares, hazard, _ = self._measure(backend, Watch.SAFETY, trials)
@@ -106,7 +107,7 @@ class _Target:
 
     def on_spectrum(self, sampler: Affine, device: str, enough: float) -> list[_Figures]:
         """The figures of each part, until their squares exceed `enough`."""
-        backend = sampler.backend(self.problem, device)
+        backend = sampler.backend(self.problem, device).surveyed(self._scaled)
         so_far = 0.0
 
         def measure_part(part: slice) -> _Figures:

@@ -7,8 +7,8 @@ them all tells when a compiled rule has gone stale.
 import dis
 import functools
 import hashlib
-from collections.abc import Callable
-from types import CellType, CodeType, FunctionType, ModuleType
+from collections.abc import Callable, Mapping
+from types import CellType, CodeType, FunctionType, MappingProxyType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -79,19 +79,32 @@ def fingerprint(value: Any) -> str:
 
 
 def freeze(
-    value: Any, wrap: Callable[[Any], Any], mentioned: tuple[str, ...] = (), path: tuple = ()
+    value: Any,
+    wrap: Callable[[Any], Any],
+    stand_ins: Mapping[Any, Any] = MappingProxyType({}),
+    mentioned: tuple[str, ...] = (),
+    path: tuple = (),
 ) -> Any:
-    """A self-contained copy of a function. It and each of its helpers pass through `wrap`."""
+    """A self-contained copy of a function. It and each of its helpers pass through `wrap`.
+
+    Where it reads a library's module or function that is in `stand_ins`, it gets the stand-in.
+    """
     value = plain(value)
     if not _is_own(value) or value in path:
-        return value.copy() if isinstance(value, np.ndarray) else value
+        if isinstance(value, np.ndarray):
+            return value.copy()
+        return next((new for old, new in stand_ins.items() if old is value), value)
     reads, mentioned = _reads(value, mentioned)
-    frozen = {name: freeze(item, wrap, mentioned, (*path, value)) for name, item in reads.items()}
+
+    def inner(item: Any) -> Any:
+        return freeze(item, wrap, stand_ins, mentioned, (*path, value))
+
+    frozen = {name: inner(item) for name, item in reads.items()}
     if isinstance(value, ModuleType):
         module = ModuleType(f"frozen_{value.__name__}")
         vars(module).update(frozen)
         return module
-    defaults = tuple(freeze(x, wrap, mentioned, (*path, value)) for x in value.__defaults__ or ())
+    defaults = tuple(map(inner, value.__defaults__ or ()))
     cells = tuple(CellType(frozen[name]) for name in value.__code__.co_freevars)
     scope = frozen | {"__name__": __name__}
     return wrap(FunctionType(value.__code__, scope, value.__name__, defaults or None, cells))

@@ -4,7 +4,8 @@ import importlib
 import itertools
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from types import ModuleType
 from typing import Any, NamedTuple
 
@@ -14,19 +15,25 @@ from numpy.typing import NDArray
 from spectral_diff.backends import limits
 from spectral_diff.backends.interface import Outcome, Transition, Watch, curve_of
 from spectral_diff.backends.rules import colour_curves, curves, loops
+from spectral_diff.backends.rules.patches import survey
+from spectral_diff.backends.rules.patches.atlas import Atlas
 from spectral_diff.backends.rules.program import Program
-from spectral_diff.engine.pool import CHUNK, chunks
+from spectral_diff.engine.jit import kernel
+from spectral_diff.engine.pool import CHUNK, checkpoint, chunks, each
 from spectral_diff.model.batch import Batch
 from spectral_diff.model.grid import Grid
-from spectral_diff.model.law import LinearLaw
+from spectral_diff.model.law import WHITE, LinearLaw
 from spectral_diff.model.support import is_null
 from spectral_diff.model.tiling import Tiling
 from spectral_diff.model.trial import Trial
+from spectral_diff.model.units import Scaled
 
 ALL_STEPS = slice(None)
 _WORK = 1 << 23  # blocks × steps in one part: some milliseconds
+_FEWEST_STEPS = 64  # in a leap, and
+_FEWEST_MODES = 1 << 14  # in a channel, for patches to save time
+_PROOF = 8  # times as many, where a rule must first be proved tame
 _ZERO = np.zeros(())
-_WHITE = LinearLaw(_ZERO, _ZERO, np.ones(()))
 
 
 class Jump(NamedTuple):
@@ -55,6 +62,7 @@ class ScalarKernel:
         noisy: Whether the steps are known to add noise that dwarfs round-off.
         cut: The frequencies (F,) at which rules under `sees_cut` get −g, if any.
         device: Where the recursion runs.
+        atlas: The patches on which it need not, once `surveyed`.
     """
 
     step: Program
@@ -64,6 +72,7 @@ class ScalarKernel:
     noisy: bool
     cut: NDArray | None
     device: str = "cpu"
+    atlas: Atlas | None = None
 
     def __post_init__(self) -> None:
         if self.device not in ("cpu", "cuda"):
@@ -71,12 +80,37 @@ class ScalarKernel:
         if self.device == "cuda":
             _cuda().require()
 
+    def surveyed(self, scaled: Scaled, stops: Sequence[int] = ()) -> "ScalarKernel":
+        """With an atlas for `solve` or, given its `stops`, for `leaps`; if that saves time."""
+        leaps = _between(stops) or [ALL_STEPS]
+        grid = scaled.grid
+        fewest_modes = _FEWEST_MODES * (1 if self.step.rule.built_in else _PROOF)
+        if grid.size < fewest_modes or len(self.table) < _FEWEST_STEPS * len(leaps):
+            return self
+        sample = scaled.batch(grid.sample(min(grid.size // 61, CHUNK)))
+        channels = [c for c, lam in enumerate(sample.lam) if not self._one_chain(lam)]
+        if not channels or not self.step.is_tame(sample.sigma2, self.table):
+            return self
+        lam, g, _ = zip(*(self._arguments(sample, c, self.step) for c in channels), strict=True)
+        chain = survey.Chain(
+            recursion=partial(self._at_nodes, sample.sigma2),
+            leaps=leaps,
+            steps=len(self.table),
+            abar=np.array([self._signal(rows)[0] ** 2 for rows in leaps]),
+            sigma2=sample.sigma2,
+            guided=self.guided,
+            monotone=self._monotone,
+            smooth_below=self._smooth_below(sample),
+        )
+        modes = grid.size * len(channels)
+        return replace(self, atlas=survey.survey(chain, np.hstack(lam), np.hstack(g), modes))
+
     def tiling(self, grid: Grid) -> Tiling:
-        if self.device == "cuda":
+        if self.device == "cuda" and self.atlas is None:
             return grid.tiling(max(8 * CHUNK // grid.channels, 1))
-        in_time = _WORK // len(self.table)
         in_cache = min(CHUNK, 2 * CHUNK // grid.channels)
         shared_out = max(grid.size // 8, 1024)
+        in_time = in_cache if self.atlas else self._modes_at_once
         length = max(min(in_time, in_cache, shared_out), 1)
         whole_runs = length // loops.RUN * loops.RUN
         return grid.tiling(whole_runs or length)
@@ -97,7 +131,7 @@ class ScalarKernel:
     def start(self, batch: Batch) -> LinearLaw:
         """The law of y_T."""
         if self.start_rule is None:
-            return _WHITE
+            return WHITE
         values = np.empty((len(batch.lam), 4, len(batch.h)))
         for c, out in enumerate(values):
             arguments = *self._arguments(batch, c, self.start_rule), self.table[:1]
@@ -111,7 +145,7 @@ class ScalarKernel:
         start = self.start(batch)
         transition = self._transition(batch, jump, ALL_STEPS)
         law = transition.after(start)
-        surge = _ZERO if jump.peak_growth is None else limits.surge(batch, jump.peak_growth)
+        surge = _ZERO if jump.peak_growth is None else limits.surge(batch.lam, jump.peak_growth)
         hazard = surge
         if self.guided and jump.least_a is not None:
             hazard = np.maximum(surge, -jump.least_a)
@@ -127,7 +161,7 @@ class ScalarKernel:
         """
         watched = self._watched(batch, Watch.DIVERGENCE)
         growth = None
-        for rows in itertools.starmap(slice, itertools.pairwise(stops)):
+        for rows in _between(stops):
             jump = self._jump(batch, rows, watched)
             if jump.growth is not None:
                 earlier = 0.0 if growth is None else jump.P**2 * growth
@@ -170,21 +204,69 @@ class ScalarKernel:
         """Whether these modes all take the same steps, as they do where nothing guides them."""
         return self.guided and is_null(lam)
 
+    @property
+    def _modes_at_once(self) -> int:
+        """As many as the recursion takes in some milliseconds."""
+        return 8 * CHUNK if self.device == "cuda" else max(_WORK // len(self.table), 1)
+
+    @property
+    def _monotone(self) -> bool:
+        """Our own guidance pulls harder as λ and g grow, so one mode can vouch for those below."""
+        return self.guided and self.step.rule.built_in
+
+    def _smooth_below(self, sample: Batch) -> tuple[float, float]:
+        """Our own steps have poles at about λ = −ς², λ g = −σ² and g = −σ², or further out."""
+        if not self.step.rule.built_in:
+            return 0.0, 0.0
+        last = self.level(-1)
+        sigma2 = sample.sigma2
+        return 4 * min(last.u, sigma2 / max(sample.g.max(), sigma2)), 4 * sigma2
+
+    def _at_nodes(
+        self, sigma2: float, lam: NDArray, g: NDArray, rows: slice, watched: bool
+    ) -> NDArray:
+        """The recursion on λ and g of any shape, shared out on the pool."""
+        length = self._modes_at_once
+        if self.device == "cpu":
+            length = min(length, loops.RUN)
+        nodes = np.ravel(lam), np.ravel(g)
+
+        def run_on(run: slice) -> NDArray:
+            arguments = nodes[0][run], nodes[1][run], sigma2, self.table[rows]
+            return self._driver.recursion(*arguments, watched)
+
+        return np.hstack(each(run_on, chunks(lam.size, length))).reshape(-1, *lam.shape)
+
     def _jump(self, batch: Batch, rows: slice, watched: bool) -> Jump:
-        values = np.empty((len(Jump._fields) if watched else 3, *batch.lam.shape))
-        for c, lam in enumerate(batch.lam):
-            distinct = slice(1) if self._one_chain(lam) else slice(None)
-            arguments = self._arguments(batch, c, self.step, distinct)
-            found = self._driver.recursion(*arguments, self.table[rows], watched)
-            self.step.check(*arguments, self.table, found[:3])
-            values[:, c] = found
-        return Jump(*values)
+        values = np.empty((len(batch.lam), len(Jump._fields) if watched else 3, len(batch.h)))
+        for c, out in enumerate(values):
+            one_chain = self._one_chain(batch.lam[c])
+            arguments = self._arguments(batch, c, self.step, slice(1 if one_chain else None))
+            if self.atlas and rows in self.atlas.leaps and not one_chain:
+                self._interpolate(self.atlas, *arguments, rows, out)
+            else:
+                out[...] = self._driver.recursion(*arguments, self.table[rows], watched)
+            self.step.check(*arguments, self.table, out[:3, : len(arguments[0])])
+        return Jump(*values.swapaxes(0, 1))
+
+    def _interpolate(
+        self, atlas: Atlas, lam: NDArray, g: NDArray, sigma2: float, rows: slice, out: NDArray
+    ) -> None:
+        """Fill `out` as the recursion would. Modes outside the atlas do take it."""
+        out[3:] = 1  # no step on a patch amplifies errors to speak of
+        outside = atlas.fill(lam, g, sigma2, rows, out)
+        for run in chunks(len(outside), self._modes_at_once):
+            checkpoint()
+            modes = outside[run]
+            arguments = lam[modes], g[modes], sigma2, self.table[rows]
+            out[:, modes] = self._driver.recursion(*arguments, watched=len(out) > 3)
 
     def _transition(self, batch: Batch, jump: Jump, rows: slice) -> Transition:
         """The jump acts on ỹ = y − √ᾱ μ and r = h̄ (v − h μ). The transition acts on y and v."""
-        before, after = self._signal(rows)
-        of_mean = after - jump.P * before - jump.G * batch.g
-        return Transition(jump.P, LinearLaw(of_mean * batch.mu, jump.G * batch.h.conj(), jump.V))
+        added = LinearLaw(np.empty_like(batch.mu), np.empty_like(batch.mu), jump.V)
+        for P, G, mu, offset, gain in zip(jump.P, jump.G, batch.mu, *added[:2], strict=True):
+            _added_mean(P, G, mu, batch.h, batch.g, *self._signal(rows), offset, gain)
+        return Transition(jump.P, added)
 
     def _signal(self, rows: slice) -> tuple[float, float]:
         """√ᾱ before the first of these steps and after the last."""
@@ -236,12 +318,33 @@ class ScalarKernel:
         """Whether to follow the growth of errors, which adds a quarter to the recursion's time."""
         if watch is Watch.DIVERGENCE and self.noisy:
             return False
-        if watch is Watch.MARGIN or not (self.guided and self.step.rule.built_in):
+        if watch is Watch.MARGIN or not self._monotone:
             return True
-        # Our own guidance pulls harder as λ and g grow, so one frequency can vouch for all.
         stiffest = np.array([batch.lam.max()]), np.array([batch.g.max()]), batch.sigma2
         *_, least_a = self.step.recursion(*stiffest, self.table, watched=True)
         return least_a[0] < -1
+
+
+@kernel
+def _added_mean(
+    P: NDArray,
+    G: NDArray,
+    mu: NDArray,
+    h: NDArray,
+    g: NDArray,
+    before: float,
+    after: float,
+    offset: NDArray,
+    gain: NDArray,
+) -> None:
+    for i in range(len(h)):
+        of_mean = after - P[i] * before - G[i] * g[i]
+        offset[i] = complex(of_mean * mu[i].real, of_mean * mu[i].imag)
+        gain[i] = complex(G[i] * h[i].real, -G[i] * h[i].imag)
+
+
+def _between(stops: Sequence[int]) -> list[slice]:
+    return [slice(*pair) for pair in itertools.pairwise(stops)]
 
 
 def _cuda() -> ModuleType:

@@ -1,6 +1,7 @@
 """Compiling a rule into the loops."""
 
 import functools
+import itertools
 import re
 from collections import namedtuple
 from typing import Any
@@ -13,6 +14,7 @@ from spectral_diff.backends.interface import RuleError
 from spectral_diff.backends.rules import faithful, loops
 from spectral_diff.backends.rules.capture import fingerprint, freeze
 from spectral_diff.backends.rules.crosscheck import CrossCheck
+from spectral_diff.backends.rules.patches import tame
 from spectral_diff.backends.rules.rule import HIDDEN, Function, Lift, Rule
 from spectral_diff.engine.jit import clone, serial
 from spectral_diff.engine.numba_private import compiler_lock, return_type
@@ -88,6 +90,14 @@ class Program:
                 "negative power, a division by zero, or a value beyond 2**63. Use floats, as in "
                 "10.0**-k or float(n)**7."
             ) from None
+
+    def is_tame(self, sigma2: float, table: NDArray) -> bool:
+        """Whether the rule is known to have no narrow feature in λ or g, at any of these steps."""
+        if self.rule.built_in:
+            return not self.rule.sees_cut  # those jump at another g in each step
+        ends_first = table[[0, -1]].tolist(), table[1:-1].tolist()
+        steps = map(self.step_type._make, itertools.chain(*ends_first))
+        return tame.is_tame(self._own, self.rule.positive, sigma2, steps)
 
     def validate(self) -> None:
         """Raise a RuleError if the rule cannot be compiled."""

@@ -1,0 +1,101 @@
+"""Proving that a user's rule hides nothing between the nodes.
+
+No check on samples can rule out a narrow spike, so the rule is read instead: it is called at every
+step on symbols for λ and g. It is tame if it only adds, subtracts and multiplies them, and divides
+by or takes powers of what is positive term by term. Such a rule has no pole near a positive λ or g,
+and on log axes no feature narrower than about one over its degree. Anything else, such as a test
+on λ or an exponential, is not defined on a symbol.
+"""
+
+import math
+from collections.abc import Callable, Iterable
+from types import SimpleNamespace
+from typing import Any
+
+from spectral_diff.backends.rules.capture import freeze
+
+_HIGHEST_DEGREE = 16
+
+
+class _Symbol:
+    """A function of λ and g.
+
+    Attributes:
+        degree: A bound on the slope of each of its terms, on log axes.
+        positive: Whether nothing in it was subtracted.
+    """
+
+    __slots__ = ("degree", "positive")
+
+    def __init__(self, degree: float, positive: bool) -> None:
+        self.degree = degree
+        self.positive = positive
+
+    def __add__(self, other: Any) -> "_Symbol":
+        other = _symbol(other)
+        return _Symbol(max(self.degree, other.degree), self.positive and other.positive)
+
+    def __sub__(self, other: Any) -> "_Symbol":
+        return self + -other
+
+    def __rsub__(self, other: Any) -> "_Symbol":
+        return -self + other
+
+    def __neg__(self) -> "_Symbol":
+        return _Symbol(self.degree, positive=False)
+
+    def __mul__(self, other: Any) -> "_Symbol":
+        other = _symbol(other)
+        return _Symbol(self.degree + other.degree, self.positive and other.positive)
+
+    def __truediv__(self, other: Any) -> "_Symbol":
+        return self * (other**-1 if isinstance(other, _Symbol) else other)
+
+    def __rtruediv__(self, other: Any) -> "_Symbol":
+        return self**-1 * other
+
+    def __pow__(self, exponent: float) -> "_Symbol":
+        if not self.positive and (float(exponent) < 0 or exponent % 1):
+            raise TypeError("A difference may vanish, so this power may have a pole or a kink.")
+        return _Symbol(self.degree * abs(float(exponent)), self.positive)
+
+    def sqrt(self) -> "_Symbol":
+        """NumPy's `sqrt` calls this."""
+        return self**0.5
+
+    def __bool__(self, *other: Any) -> bool:
+        raise TypeError("A test on λ or g may make a jump.")
+
+    __radd__ = __add__
+    __rmul__ = __mul__
+    __eq__ = __ne__ = __bool__
+
+
+_CONSTANTS = _Symbol(0, positive=False), _Symbol(0, positive=True)
+
+
+def _symbol(value: Any) -> _Symbol:
+    return value if type(value) is _Symbol else _CONSTANTS[float(value) >= 0]
+
+
+def _sqrt(x: Any) -> Any:
+    return x.sqrt() if type(x) is _Symbol else math.sqrt(x)
+
+
+_MATH = SimpleNamespace(**vars(math) | {"sqrt": _sqrt, "pow": pow})
+_STAND_INS = {math: _MATH, math.sqrt: _sqrt, math.pow: pow}
+
+
+def is_tame(rule: Callable[..., Any], divisor: bool, sigma2: float, steps: Iterable[Any]) -> bool:
+    """Whether a rule is tame for each of these `t`. A `divisor` is one that the step divides by."""
+    on_symbols = freeze(rule, lambda copy: copy, _STAND_INS)
+    variable = _Symbol(1, positive=True)
+    try:
+        for t in steps:
+            result = on_symbols(variable, variable, sigma2, t)
+            values = [1 / _symbol(result)] if divisor else map(_symbol, result)
+            if max(x.degree for x in values) > _HIGHEST_DEGREE:
+                return False
+    except Exception:  # what is really wrong with a rule, the recursion reports
+        return False
+    return True
