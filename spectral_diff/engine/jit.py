@@ -7,8 +7,18 @@ from typing import Any
 
 import numba
 import numpy as np
+from numba.extending import register_jitable
+from numpy.typing import NDArray
 
 from spectral_diff.engine.numba_private import cache_on_disk
+
+
+@register_jitable
+def aligned(rows: int, length: int) -> NDArray:
+    """Scratch memory that starts on a cache line. Starting mid-line costs a kernel a fifth."""
+    memory = np.empty(rows * length + 8)
+    skipped = (8 - np.int64(memory.ctypes.data) // 8 % 8) % 8
+    return memory[skipped : skipped + rows * length].reshape(rows, length)
 
 
 def clone(function: Any, tag: str, names: dict[str, Any]) -> FunctionType:

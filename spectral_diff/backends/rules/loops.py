@@ -2,17 +2,17 @@
 
 They are templates: `Program` compiles a copy of each with `rule`, `Step` and `WIDTH` filled in.
 `table` has a row per step, in the order taken. Time is the outer loop and a short run of
-frequencies the inner one, which vectorises. The run is copied to scratch memory that is aligned,
-which gains up to a quarter, and stays in the first-level cache.
+frequencies the inner one, which vectorises. The run is copied to scratch memory that is `aligned`,
+and stays in the first-level cache.
 """
 
 import math
 from typing import Any
 
-import numpy as np
 from numba.extending import register_jitable
 from numpy.typing import NDArray
 
+from spectral_diff.engine.jit import aligned
 from spectral_diff.engine.numba_private import to_fixed_tuple
 
 rule: Any = None  # rule(lam, g, sigma2, t)
@@ -70,7 +70,7 @@ def recursion(lam: NDArray, g: NDArray, sigma2: float, table: NDArray, out: NDAr
 
     If it has three more rows, they get the results of `watch`.
     """
-    scratch = np.empty((8, RUN))
+    scratch = aligned(8, RUN)
     P, G, V = scratch[0], scratch[1], scratch[2]
     growth, top, least = scratch[3], scratch[4], scratch[5]
     lams = scratch[6]
@@ -118,7 +118,7 @@ def rescaled(
 
     The rule returns the unguided a, what guidance takes off it, b and c.
     """
-    scratch = np.empty((5, RUN))
+    scratch = aligned(5, RUN)
     P, G, V = scratch[0], scratch[1], scratch[2]
     growth = scratch[3]
     scale = scratch[4]
@@ -174,7 +174,7 @@ def track(
 
     Its two entries are on the true prior's support, and off it.
     """
-    scratch = np.empty((STATE_ROWS + 8, RUN))
+    scratch = aligned(STATE_ROWS + 8, RUN)
     true_variance = scratch[TRUE_VARIANCE]
     weight = scratch[WEIGHT]
     P, G, V = scratch[8], scratch[9], scratch[10]
@@ -220,7 +220,7 @@ def evaluate(lam: NDArray, g: NDArray, sigma2: float, table: NDArray, out: NDArr
 
 def peak(lam: NDArray, g: NDArray, sigma2: float, table: NDArray, out: NDArray) -> None:
     """Raise `out` to the largest value that a rule with one result takes over the steps."""
-    scratch = np.empty((3, RUN))
+    scratch = aligned(3, RUN)
     lams = scratch[0]
     gs = scratch[1]
     top = scratch[2]

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from spectral_diff.backends.rules.patches import spans
 from spectral_diff.backends.rules.patches.chebyshev import TILE, N
 from spectral_diff.backends.rules.patches.spans import CELLS, Patch
-from spectral_diff.engine.jit import kernel
+from spectral_diff.engine.jit import aligned, kernel
 
 _RUN = 256
 _LANES = 32  # a run is padded to a multiple of this, since the rest of a loop is not vectorised
@@ -158,7 +158,7 @@ def _evaluate(
     guided: bool,
     out: NDArray,
 ) -> None:
-    scratch = np.empty((8, _RUN))
+    scratch = aligned(8, _RUN)
     x, y, x4, y4 = scratch[0], scratch[1], scratch[2], scratch[3]
     total = scratch[5]
     lams = scratch[6]
