@@ -206,8 +206,8 @@ class _Measurement:
         law = trial.turned(outcome.law)
         posterior = trial.target()
         errors = trial.errors(law, posterior)
-        sums["bias2"] = on_and_off(errors.bias2 * trial.truth.weight, trial.truth.lam)
-        sums["spread2"] = on_and_off(errors.spread2 * trial.truth.weight, trial.truth.lam)
+        sums["bias2"] = on_and_off(errors.bias2, trial.truth.lam, trial.truth.weight)
+        sums["spread2"] = on_and_off(errors.spread2, trial.truth.lam, trial.truth.weight)
         if maps is not None:
             maps[0] = self._scaled.length(errors.bias2.sum(axis=0))
             maps[1] = self._scaled.length(errors.spread2.sum(axis=0))

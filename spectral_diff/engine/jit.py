@@ -37,20 +37,21 @@ def serial(function: FunctionType, *, on_disk: bool, **options: Any) -> Any:
     return compiled
 
 
-def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Decorate a self-contained kernel.
+def kernel(function: Callable[..., Any], any_order: bool = False) -> Callable[..., Any]:
+    """Decorate a self-contained kernel. With `any_order` its sums may be reordered, to vectorise.
 
     Each combination of array types gets its own cache file. numba numbers the entries of a shared
     one without a lock, so two processes compiling at once could swap them.
     """
     variants: dict[tuple, Any] = {}
+    fastmath = {"contract", "reassoc"} if any_order else {"contract"}
 
     def call(*arguments: Any) -> Any:
         arrays = [a for a in arguments if isinstance(a, np.ndarray)]
         key = tuple((a.dtype.num, a.ndim, a.flags.num & 0x403) for a in arrays)  # layout, writable
         if key not in variants:
             copy = clone(function, "_".join("{}x{}x{}".format(*x) for x in key), {})
-            variants.setdefault(key, serial(copy, on_disk=True, fastmath={"contract"}))
+            variants.setdefault(key, serial(copy, on_disk=True, fastmath=fastmath))
         return variants[key](*arguments)
 
     return call

@@ -28,6 +28,10 @@ CHUNK = 1 << 15  # elements for which a few NumPy temporaries stay in cache
 _threads: int | None = None
 _local = threading.local()
 
+# glibc hands freed memory back to the system, to fault it in again for the next chunk, until it has
+# once seen a block of this size freed. The block is never touched, so it costs nothing.
+np.empty(30 << 20, np.uint8)
+
 
 def get_threads() -> int:
     """The number of threads in use: by default, the CPUs that this process may use."""

@@ -34,9 +34,6 @@ class CoupledLaw(NamedTuple):
         turned_gain = bases.product(vectors * gain, bases.adjoint(vectors))
         return cls(_times(vectors, offset), turned_gain, root)
 
-    def mean(self, v: NDArray) -> NDArray:
-        return self.offset + _times(self.gain, v)
-
     def minus(self, other: "CoupledLaw") -> "CoupledLaw":
         return CoupledLaw(self.offset - other.offset, self.gain - other.gain, self.root)
 
@@ -45,15 +42,22 @@ class CoupledLaw(NamedTuple):
         gain = np.where(rows, self.gain, 0)
         return CoupledLaw(np.where(kept, self.offset, 0), gain, np.where(rows, self.root, 0))
 
-    def scatter(self, evidence: NDArray) -> NDArray:
-        return (power(self.gain) * evidence).sum(axis=1)
-
     def widened(self, other: "CoupledLaw", evidence: NDArray) -> "CoupledLaw":
         added = other.gain * np.sqrt(evidence)
         return self._replace(root=np.concatenate([self.root, added], axis=1))
 
+    def bias(
+        self, other: "CoupledLaw", v: NDArray, evidence: NDArray | None
+    ) -> tuple[NDArray, NDArray]:
+        gap = self.minus(other)
+        shift = gap.offset + _times(gap.gain, v)
+        squares = power(shift)
+        if evidence is not None:
+            squares += (power(gap.gain) * evidence).sum(axis=1)
+        return shift, np.fmin(squares, np.inf)
+
     def squared_spread(self, other: "CoupledLaw") -> NDArray:
-        return squared_bures(self.root, other.root)
+        return np.fmin(squared_bures(self.root, other.root), np.inf)
 
     def by_channel(self, basis: bases.Basis, weight: NDArray) -> NDArray:
         vectors = bases.vectors(basis, *self.offset.shape)

@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from spectral_diff.engine import basis as bases
 from spectral_diff.engine.arrays import power
+from spectral_diff.engine.jit import kernel
 
 
 class LinearLaw(NamedTuple):
@@ -42,17 +43,28 @@ class LinearLaw(NamedTuple):
         """The law with each mode that is not `kept` set to zero."""
         return LinearLaw(*(np.where(kept, x, 0) for x in self))
 
-    def scatter(self, evidence: NDArray) -> NDArray:
-        """The variance of each mode's mean, when the modes of v have the variances `evidence`."""
-        return power(self.gain) * evidence
-
     def widened(self, other: "LinearLaw", evidence: NDArray) -> "LinearLaw":
-        """The law with the `scatter` of another added to its covariance."""
-        return self._replace(variance=self.variance + other.scatter(evidence))
+        """The law with the variance of another's mean added, for v of the variances `evidence`."""
+        return self._replace(variance=self.variance + power(other.gain) * evidence)
+
+    def bias(
+        self, other: "LinearLaw", v: NDArray, evidence: NDArray | None
+    ) -> tuple[NDArray, NDArray]:
+        """The difference of the two means at v, and its square. An overflow is inf.
+
+        If v is itself random, with the variances `evidence`, the square is the expected one.
+        """
+        shift = np.empty(v.shape, complex)
+        squares = np.empty(v.shape)
+        means = _flat(v.shape, complex, self.offset, self.gain, other.offset, other.gain, v)
+        scatter = np.empty(0) if evidence is None else evidence.reshape(-1)
+        _bias(*means, scatter, shift.reshape(-1), squares.reshape(-1))
+        return shift, squares
 
     def squared_spread(self, other: "LinearLaw") -> NDArray:
         """Each mode's share of the squared Bures distance between the two covariances."""
-        return (np.sqrt(self.variance) - np.sqrt(other.variance)) ** 2
+        shape = np.broadcast_shapes(self.variance.shape, other.variance.shape)
+        return _squared_spread(*_flat(shape, float, self.variance, other.variance)).reshape(shape)
 
     def by_channel(self, basis: bases.Basis, weight: NDArray) -> NDArray:
         """The weighted sum of the variances in each channel, for modes along `basis`."""
@@ -68,3 +80,39 @@ class LinearLaw(NamedTuple):
 
 
 WHITE = LinearLaw(np.zeros(()), np.zeros(()), np.ones(()))  # the law of white noise
+
+
+def _flat(shape: tuple[int, ...], dtype: type, *arrays: NDArray) -> list[NDArray]:
+    """The arrays as flat ones of one type and length. Only those that are not yet are copied."""
+    full = (x if x.shape == shape else np.full(shape, x) for x in arrays)
+    return [x.astype(dtype, copy=False).ravel() for x in full]
+
+
+@kernel
+def _bias(
+    offset: NDArray,
+    gain: NDArray,
+    other_offset: NDArray,
+    other_gain: NDArray,
+    v: NDArray,
+    evidence: NDArray,
+    shift: NDArray,
+    squares: NDArray,
+) -> None:
+    for i in range(len(v)):
+        gap = gain[i] - other_gain[i]
+        mean = offset[i] - other_offset[i] + gap * v[i]
+        square = mean.real**2 + mean.imag**2
+        if len(evidence):
+            square += (gap.real**2 + gap.imag**2) * evidence[i]
+        shift[i] = mean
+        squares[i] = square if square < np.inf else np.inf  # NaN is overflow
+
+
+@kernel
+def _squared_spread(variance: NDArray, other: NDArray) -> NDArray:
+    squares = np.empty(len(variance))
+    for i in range(len(variance)):
+        square = (np.sqrt(variance[i]) - np.sqrt(other[i])) ** 2
+        squares[i] = square if square < np.inf else np.inf
+    return squares

@@ -2,11 +2,9 @@
 
 from typing import Any, NamedTuple
 
-import numpy as np
 from numpy.typing import NDArray
 
 from spectral_diff.engine import basis as bases
-from spectral_diff.engine.arrays import power
 from spectral_diff.model import checks
 from spectral_diff.model.batch import Batch
 from spectral_diff.model.coupled import CoupledLaw
@@ -70,17 +68,13 @@ class Trial(NamedTuple):
 
     def bias(self, law: Law, reference: Law) -> tuple[NDArray, NDArray]:
         """The `shift` and `bias2` of `errors`, which cost far less than its `spread2`."""
-        gap = law.minus(reference)
-        shift = gap.mean(self.truth.expected if self.v is None else self.v)
-        bias2 = power(shift)
         if self.v is None:
-            bias2 += gap.scatter(self.truth.evidence)
-        return shift, np.fmin(bias2, np.inf)  # NaN is overflow
+            return law.bias(reference, self.truth.expected, self.truth.evidence)
+        return law.bias(reference, self.v, None)
 
     def errors(self, law: Law, reference: Law) -> Errors:
         """The errors between two laws of the true modes."""
-        spread2 = np.fmin(law.squared_spread(reference), np.inf)
-        return Errors(*self.bias(law, reference), spread2)
+        return Errors(*self.bias(law, reference), law.squared_spread(reference))
 
     def squared_distance(self, law: Law, reference: Law, on_support: bool = False) -> float:
         """W₂² between two laws of the true modes, or between their parts on the true support."""

@@ -79,7 +79,7 @@ class Tracks:
 
         state = [r_length, start_along, start_across, start_variance]
         state += [truth_along, truth_across, true_variance, weight]
-        beyond = on_and_off(weight * power(truth).sum(axis=0), true_variance)
+        beyond = on_and_off(power(truth).sum(axis=0, keepdims=True), true_variance[None], weight)
         return np.array(state), np.outer(beyond, self._abar)
 
 
