@@ -187,16 +187,17 @@ class _Measurement:
         self._sampler = sampler
         self._trials = trials
         self._scaled = trials.believed
-        self._backend = sampler.backend(self._scaled.problem, device)
-        if not curves:
-            self._backend = self._backend.surveyed(self._scaled)
-        self._curves = curves
+        backend = sampler.backend(self._scaled.problem, device)
+        surveyed = backend.surveyed(self._scaled)
+        self._curve = surveyed.whole_curve(trials) if curves else None
+        self._tracked = curves and self._curve is None  # whether the pass must find the curve
+        self._backend = backend if self._tracked else surveyed
         self._maps = np.empty((2, self._scaled.grid.size)) if maps else None
         self._calibration = Calibration(trials) if calibration else None
 
     def _add(self, trial: Trial, maps: NDArray | None) -> Sums:
         sums = Sums()
-        if self._curves:
+        if self._tracked:
             outcome, sums["curves"] = self._backend.curve(trial)
         else:
             outcome = self._backend.solve(trial.believed, Watch.SAFETY)
@@ -232,10 +233,10 @@ class _Measurement:
             extras |= self._calibration.figures(total)
         if self._maps is not None:
             extras["maps"] = Maps.of(grid, self._maps)
-        if self._curves:
-            curves = self._scaled.length(total["curves"][:, ::-1])
+        squares = total["curves"][:, :-1] if self._tracked else self._curve
+        if squares is not None:
             # The output is judged against the posterior, also where the chain stops short of ᾱ = 1.
-            curves[:, 0] = w2, w2_support
+            curves = np.column_stack([(w2, w2_support), self._scaled.length(squares[:, ::-1])])
             extras["curve"], extras["curve_support"] = curves
         return Result(
             name=sampler.name,

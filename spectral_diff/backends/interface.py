@@ -13,7 +13,7 @@ from spectral_diff.model.grid import Grid
 from spectral_diff.model.law import WHITE, LinearLaw
 from spectral_diff.model.support import support
 from spectral_diff.model.tiling import Tiling
-from spectral_diff.model.trial import Trial
+from spectral_diff.model.trial import Trial, Trials
 from spectral_diff.model.units import Scaled
 
 
@@ -96,6 +96,9 @@ class Backend(Protocol):
 
     def curve(self, trial: Trial) -> tuple[Outcome, NDArray]:
         """`solve` on the believed batch, watched for safety, and `curve_of` from T down to 0."""
+
+    def whole_curve(self, trials: Trials) -> NDArray | None:
+        """The sum of all parts' curves from T down to 1, if it knows a faster way to that."""
 
 
 def curve_of(trial: Trial, states: Iterable[tuple[LinearLaw, float, float]]) -> NDArray:

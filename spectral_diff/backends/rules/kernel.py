@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from spectral_diff.backends import limits
 from spectral_diff.backends.interface import Outcome, Transition, Watch, curve_of
 from spectral_diff.backends.rules import colour_curves, curves, loops
-from spectral_diff.backends.rules.patches import survey
+from spectral_diff.backends.rules.patches import quadrature, survey
 from spectral_diff.backends.rules.patches.atlas import Atlas
 from spectral_diff.backends.rules.program import Program
 from spectral_diff.engine.jit import kernel
@@ -25,7 +25,7 @@ from spectral_diff.model.grid import Grid
 from spectral_diff.model.law import WHITE, LinearLaw
 from spectral_diff.model.support import is_null
 from spectral_diff.model.tiling import Tiling
-from spectral_diff.model.trial import Trial
+from spectral_diff.model.trial import Trial, Trials
 from spectral_diff.model.units import Scaled
 
 ALL_STEPS = slice(None)
@@ -127,6 +127,14 @@ class ScalarKernel:
             states = self._states(trial.believed, np.flatnonzero(left).tolist())
             squares[:, left] = curve_of(trial, states)
         return outcome, np.fmin(squares, np.inf)
+
+    def whole_curve(self, trials: Trials) -> NDArray | None:
+        own_model = not trials.mismatched and trials.believed.problem.prior.fourier.mu.constant
+        if self.atlas is None or self.start_rule is not None or not own_model:
+            return None
+        tiling = self.tiling(trials.believed.grid)
+        most = self._modes_at_once
+        return quadrature.curve(self.atlas, trials, tiling, lambda x: self.curve(x)[1], most)
 
     def start(self, batch: Batch) -> LinearLaw:
         """The law of y_T."""

@@ -52,7 +52,7 @@ class Atlas:
         self.patches = patches
         self.leaps = leaps
         self._polynomials = powers, depth
-        self._guided = guided
+        self.guided = guided
         self._coordinates = np.array([[spans.coordinate(x) for x in patch] for patch in patches])
         self._owner = np.full((CELLS, CELLS), len(patches), np.uint16)
         for k, patch in enumerate(patches):
@@ -64,7 +64,7 @@ class Atlas:
     def fill(self, lam: NDArray, g: NDArray, sigma2: float, rows: slice, out: NDArray) -> NDArray:
         """Put a leap's (P, G, V) into `out`. Returns the positions of the modes left out."""
         modes = self.sort(lam, g)
-        polynomials = *self._polynomials, self.leaps.index(rows), self._guided
+        polynomials = *self._polynomials, self.leaps.index(rows), self.guided
         _evaluate(lam, g, sigma2, *modes, self._coordinates, *polynomials, out)
         return modes.outside
 
@@ -189,4 +189,29 @@ def _add_moments(
     coordinates: NDArray,
     sums: NDArray,
 ) -> None:
-    pass
+    scratch = aligned(2 * N + 2, _RUN)
+    kept = scratch[-1]
+    place = scratch[-2]
+    for k in range(len(coordinates)):
+        for first in range(starts[k], starts[k + 1], _RUN):
+            run = order[first : min(first + _RUN, starts[k + 1])]
+            size = _locate(lam, run, coordinates[k, 0], kept, place)
+            terms = scratch.reshape(-1)[: 2 * N * size].reshape(2, N, size)
+            terms[0, 0] = 1.0
+            _continue_chebyshev(terms[0], place)
+            _locate(g, run, coordinates[k, 1], kept, place)
+            for i in range(size):
+                terms[1, 0, i] = weight[run[i]] if i < len(run) else 0.0
+            _continue_chebyshev(terms[1], place)
+            sums[k] += terms[0] @ terms[1].T
+
+
+@_inlined
+def _continue_chebyshev(rows: NDArray, x: NDArray) -> None:
+    """Make each row the first times Tₙ(x)."""
+    for i in range(rows.shape[1]):
+        rows[1, i] = x[i] * rows[0, i]
+    for n in range(2, N):
+        row, last, second_last = rows[n], rows[n - 1], rows[n - 2]
+        for i in range(len(row)):
+            row[i] = 2 * x[i] * last[i] - second_last[i]

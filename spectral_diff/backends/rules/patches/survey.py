@@ -19,7 +19,7 @@ from spectral_diff.backends.rules.patches.spans import CELLS, Patch, Span
 
 _NODES = N * N
 _WORTH = 2 * _NODES  # the modes that a patch must hold
-_CROWDED = 150  # modes for each step, past which smaller patches of lower degree repay their nodes
+_CROWDED = 400  # modes for each step, past which smaller patches of lower degree repay their nodes
 _RISKED = 0.04  # the most that failed patches may add to the recursion's work
 _ABSOLUTE = 4e-14  # of 1 + √λ, in what each of P, G and V adds to the error of W₂
 _RELATIVE = 1e-10
