@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from spectral_diff.engine.numba_private import cache_on_disk
 
 
-@register_jitable
+@register_jitable(inline="always")  # so that the strides are known
 def aligned(rows: int, length: int) -> NDArray:
     """Scratch memory that starts on a cache line. Starting mid-line costs a kernel a fifth."""
     memory = np.empty(rows * length + 8)

@@ -174,13 +174,14 @@ def track(
 
     Its two entries are on the true prior's support, and off it.
     """
-    scratch = aligned(STATE_ROWS + 8, RUN)
+    scratch = aligned(STATE_ROWS + 10, RUN)
     true_variance = scratch[TRUE_VARIANCE]
     weight = scratch[WEIGHT]
     P, G, V = scratch[8], scratch[9], scratch[10]
     growth, top, least = scratch[11], scratch[12], scratch[13]
     lams = scratch[14]
     gs = scratch[15]
+    gaps_on, gaps_off = scratch[16], scratch[17]  # summed apart, or the loop is not vectorised
     for start in range(0, len(lam), RUN):
         size = min(RUN, len(lam) - start)
         t = Step(*to_fixed_tuple(table[0], WIDTH))
@@ -195,15 +196,18 @@ def track(
             sums[0 if true_variance[i] > 0 else 1, 0] += gap
         for n in range(len(table)):
             t = Step(*to_fixed_tuple(table[n], WIDTH))
-            on_support = off_support = 0.0
             for i in range(size):
                 step = rule(lams[i], gs[i], sigma2, t)
                 P[i], G[i], V[i] = compose(P[i], G[i], V[i], step)
                 growth[i], top[i], least[i] = watch(growth[i], top[i], least[i], step[0])
                 mode = mode_at(scratch, i)
                 gap = weight[i] * squared_gap(P[i], G[i], V[i], mode, t.abar_prev, t.u_prev)
-                on_support += gap if true_variance[i] > 0 else 0.0
-                off_support += 0.0 if true_variance[i] > 0 else gap
+                gaps_on[i] = gap if true_variance[i] > 0 else 0.0
+                gaps_off[i] = 0.0 if true_variance[i] > 0 else gap
+            on_support = off_support = 0.0
+            for i in range(size):
+                on_support += gaps_on[i]
+                off_support += gaps_off[i]
             sums[0, n + 1] += on_support
             sums[1, n + 1] += off_support
         for row in range(len(out)):
