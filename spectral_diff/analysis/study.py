@@ -79,9 +79,9 @@ def _causes(sampler: Affine, trials: Trials, support: bool) -> Causes:
     scaled = trials.believed
     solver = sampler.solver if isinstance(sampler, Guided) else None
     cgdm = CGDM(schedule=sampler.schedule, solver=solver, start=exact_start)
-    backends = [x.backend(scaled.problem).surveyed(scaled) for x in (sampler, cgdm)]
-    ablate = partial(_ablate, *backends, support)
-    tiling = min((x.tiling(scaled.grid) for x in backends), key=lambda x: x.length)
+    own, yardstick = (x.backend(scaled.problem).surveyed(scaled) for x in (sampler, cgdm))
+    ablate = partial(_ablate, own, yardstick, support)
+    tiling = min((x.tiling(scaled.grid) for x in (own, yardstick)), key=lambda x: x.length)
     total = tiling.sum(ablate, trials, label=sampler.name)
     diverged = bool(total.pop("diverged"))
     distances = {name: float(scaled.length(square)) for name, square in total.items()}

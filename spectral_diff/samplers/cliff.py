@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from spectral_diff.backends.rules import loops
 from spectral_diff.backends.rules.guidance import Guidance
+from spectral_diff.backends.rules.kernel import ScalarKernel
 from spectral_diff.model import checks
 from spectral_diff.model.batch import Batch
 from spectral_diff.model.problem import Problem
@@ -94,14 +95,27 @@ class _Stiffest:
         self.sampler = sampler.replace(weight=sampler.weight / top if top else 1.0)
         self.scaled = Scaled(problem)
         self.guidance = Guidance(self.sampler.backend(problem))
-        self.tiling = self.guidance.kernel.tiling(self.scaled.grid)
-        self.ranked = worst(self.tiling, self.guidance.load, self.scaled.batch)
+        self.ranked = self._most_loaded()
         self.load = float(self.ranked.values[-1])
         self.mode = modes_at(self.scaled, self.ranked.indices[-1:])
 
-    def nearest_to_diverging(self, weight: float) -> Ranked:
+    def _surveyed(self, weight: float) -> ScalarKernel:
         weighted = self.sampler.replace(weight=weight * self.sampler.weight)
-        backend = weighted.backend(self.scaled.problem).surveyed(self.scaled)
+        return weighted.backend(self.scaled.problem).surveyed(self.scaled)
+
+    def _most_loaded(self) -> Ranked:
+        """Patches have a > −1. At twice a sample's safe weight, they hold no mode that matters."""
+        grid = self.scaled.grid
+        kernel = self.guidance.kernel
+        if kernel.repays_survey(grid):
+            sample = self.scaled.batch(grid.sample(min(512, kernel.modes_at_once)))
+            load = self.guidance.load(sample).max()
+            kernel = self._surveyed(2 / load) if 1e-30 < load < 1e30 else kernel
+        loads = partial(self.guidance.load, calm=kernel.atlas)
+        return worst(kernel.tiling(grid), loads, self.scaled.batch)
+
+    def nearest_to_diverging(self, weight: float) -> Ranked:
+        backend = self._surveyed(weight)
         tiling = backend.tiling(self.scaled.grid)
         return worst(tiling, lambda batch: backend.solve(batch).excess, self.scaled.batch)
 

@@ -12,10 +12,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from spectral_diff.backends.rules import loops
-from spectral_diff.backends.rules.kernel import Jump, ScalarKernel
+from spectral_diff.backends.rules.kernel import ScalarKernel
+from spectral_diff.backends.rules.patches.atlas import Atlas
 from spectral_diff.backends.rules.program import Program, compile_rule
+from spectral_diff.backends.rules.recursion import Jump
 from spectral_diff.backends.rules.rule import Function, Lift
-from spectral_diff.engine.pool import chunks, each
+from spectral_diff.engine.pool import checkpoint, chunks, each
 from spectral_diff.model.batch import Batch
 from spectral_diff.model.support import is_null
 
@@ -117,9 +119,21 @@ class Guidance:
         prior_score = -denoised.precision * denoised.centred
         return prior_score + gain * batch.h.conj() * denoised.misfit
 
-    def load(self, batch: Batch) -> NDArray:
-        """Each mode's largest load over the steps. At 1, some step has a = −1."""
-        return self._largest(self._load, batch, self._table)
+    def load(self, batch: Batch, calm: Atlas | None = None) -> NDArray:
+        """Each mode's largest load over the steps. At 1, some step has a = −1.
+
+        Modes on the patches of `calm` are passed over, and get zero.
+        """
+        if calm is None:
+            return self._largest(self._load, batch, self._table)
+        loads = np.zeros(batch.lam.shape)
+        for c, lam in enumerate(batch.lam):
+            blocks = np.empty(0, int) if is_null(lam) else calm.sort(lam, batch.g).outside
+            for run in chunks(len(blocks), self.kernel.modes_at_once):
+                checkpoint()
+                modes = np.full(run.stop - run.start, c), blocks[run]
+                loads[modes] = self.load(batch.pick(*modes))[0]
+        return loads
 
     def _largest(self, program: Program, batch: Batch, table: NDArray) -> NDArray:
         """Each mode's largest value over some steps, of a rule that vanishes with λ."""

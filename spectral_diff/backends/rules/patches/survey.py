@@ -37,7 +37,7 @@ class Chain:
         steps: The number of rows.
         abar: ᾱ before each leap.
         sigma2: σ².
-        guided: As for `ScalarKernel`.
+        guided: As for `Recursion`.
         monotone: Whether its guidance is known to pull harder as λ and g grow.
         smooth_below: A λ and a g below which the steps have no more detail to show.
     """
@@ -113,7 +113,7 @@ def _fit(chain: Chain, patches: list[Patch]) -> Fit:
     unit = gain_unit(lam, g, chain.sigma2) if chain.guided else np.ones(())
     np.divide(values[:, :, 1], unit, out=values[:, :, 1], where=unit > 0)
     powers, depth, converged = chebyshev.fit(values, _tolerances(chain, lam, g, unit, values))
-    return Fit(powers, depth, converged.all((1, 2)) & calm.all((1, 2)))
+    return Fit(powers, depth, np.all(converged, (1, 2)) & np.all(calm, (1, 2)))
 
 
 def _tolerances(chain: Chain, lam: NDArray, g: NDArray, unit: NDArray, values: NDArray) -> NDArray:
