@@ -6,7 +6,6 @@ import tempfile
 from functools import partial
 from pathlib import Path
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from deepinv.sampling import PiGDMDataFidelity
@@ -16,7 +15,7 @@ from skimage.restoration import unsupervised_wiener
 import spectral_diff as sd
 from bench import peers
 from bench.common import agree, duration, race, table, texture, versus
-from bench.scans import peer_law, peer_recursion
+from bench.scans import jax_errors, peer_law
 
 SIDE = 1024
 LARGE = {"4096²": (4096, 4096), "4096² colour": (4096, 4096, 3)}
@@ -68,41 +67,6 @@ def ours(inputs):
         "`spectral-diff deblur`": inputs.command("deblur", "-o", "out.npy"),
         "`spectral-diff compare`": inputs.command("compare"),
     }
-
-
-def jax_errors(problem, truth, curves=False):
-    """A jitted function of ΠGDM's weight, for W₂ averaged over observations, or its curve."""
-    sampler = sd.PiGDM()
-    side = problem.prior.shape[0]
-    counts = np.r_[1, np.full(side // 2 - 1, 2), 1]
-    first_root = sampler.schedule.abar[-1] ** 0.5
-
-    def halves(x):
-        return x.prior.spectrum[:, : side // 2 + 1], x.transfer[:, : side // 2 + 1]
-
-    def errors(weight, lam, h, true_lam, true_h):
-        g = h.real**2 + h.imag**2
-        evidence = jnp.abs(true_h) ** 2 * true_lam + truth.sigma**2
-        true_gain = true_lam / evidence
-        mu, true_mu = (side * x.prior.mean.flat[0] for x in (problem, truth))
-
-        def squared(P, G, V, abar):
-            root = jnp.sqrt(abar)
-            if truth is problem:
-                bias2 = (G - root * true_gain) ** 2 * g * evidence
-            else:
-                bias2 = jnp.abs(G * h.conj() - root * true_gain * true_h.conj()) ** 2 * evidence
-            spread = jnp.sqrt(V + P**2) - jnp.sqrt(abar * true_gain * truth.sigma**2 + 1 - abar)
-            shift = root * (mu - true_mu) - P[0, 0] * first_root * mu  # λ is zero at f = 0
-            return (counts * (bias2 + spread**2)).sum() + shift**2
-
-        report = squared if curves else None
-        state, along = peer_recursion(sampler, jnp, lam, g, problem.sigma, weight, report)
-        return jnp.sqrt(along[::-1] if curves else squared(*state, 1.0))
-
-    compiled = jax.jit(errors)
-    arrays = [jnp.asarray(x) for x in (*halves(problem), *halves(truth))]
-    return lambda weight=1.0: np.asarray(compiled(weight, *arrays))
 
 
 def theirs(inputs):

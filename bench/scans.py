@@ -1,13 +1,17 @@
 """The same recursion as ours, written plainly in NumPy and as a JAX scan."""
 
 import jax
+import jax.numpy as jnp
 import numpy as np
+
+import spectral_diff as sd
 
 jax.config.update("jax_enable_x64", True)
 COVARIANCES = {
     "DPS": lambda lam, g, s2, u, inverse: s2,
     "PiGDM": lambda lam, g, s2, u, inverse: u * g + s2,
     "CGDM": lambda lam, g, s2, u, inverse: u * g * lam * inverse + s2,
+    "capped": lambda lam, g, s2, u, inverse: jnp.minimum(u * g, 0.1) + s2,
 }
 
 
@@ -49,3 +53,38 @@ def peer_law(sampler, xp, spectrum, mean, psf, sigma, v):
     half = spectrum[:, : v.shape[1] // 2 + 1].copy()
     compiled = law if xp is np else jax.jit(law)
     return lambda: jax.block_until_ready(compiled(half, psf, v))
+
+
+def jax_errors(problem, truth, curves=False):
+    """A jitted function of ΠGDM's weight, for W₂ averaged over observations, or its curve."""
+    sampler = sd.PiGDM()
+    side = problem.prior.shape[0]
+    counts = np.r_[1, np.full(side // 2 - 1, 2), 1]
+    first_root = sampler.schedule.abar[-1] ** 0.5
+
+    def halves(x):
+        return x.prior.spectrum[:, : side // 2 + 1], x.transfer[:, : side // 2 + 1]
+
+    def errors(weight, lam, h, true_lam, true_h):
+        g = h.real**2 + h.imag**2
+        evidence = jnp.abs(true_h) ** 2 * true_lam + truth.sigma**2
+        true_gain = true_lam / evidence
+        mu, true_mu = (side * x.prior.mean.flat[0] for x in (problem, truth))
+
+        def squared(P, G, V, abar):
+            root = jnp.sqrt(abar)
+            if truth is problem:
+                bias2 = (G - root * true_gain) ** 2 * g * evidence
+            else:
+                bias2 = jnp.abs(G * h.conj() - root * true_gain * true_h.conj()) ** 2 * evidence
+            spread = jnp.sqrt(V + P**2) - jnp.sqrt(abar * true_gain * truth.sigma**2 + 1 - abar)
+            shift = root * (mu - true_mu) - P[0, 0] * first_root * mu  # λ is zero at f = 0
+            return (counts * (bias2 + spread**2)).sum() + shift**2
+
+        report = squared if curves else None
+        state, along = peer_recursion(sampler, jnp, lam, g, problem.sigma, weight, report)
+        return jnp.sqrt(along[::-1] if curves else squared(*state, 1.0))
+
+    compiled = jax.jit(errors)
+    arrays = [jnp.asarray(x) for x in (*halves(problem), *halves(truth))]
+    return lambda weight=1.0: np.asarray(compiled(weight, *arrays))

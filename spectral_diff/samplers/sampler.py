@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from spectral_diff.backends.interface import DivergenceError
 from spectral_diff.backends.rules.kernel import ScalarKernel
 from spectral_diff.backends.rules.program import compile_rule
+from spectral_diff.backends.rules.recursion import gpu_for
 from spectral_diff.backends.rules.rule import HIDDEN, Lift, Rule
 from spectral_diff.engine.arrays import magnitude
 from spectral_diff.engine.console import printable
@@ -141,7 +142,7 @@ class Sampler(Frozen):
             guided=self._guided,
             noisy=self._noisy,
             cut=self._cut(problem),
-            device=device,
+            gpu=gpu_for(device),
         )
 
     def run(

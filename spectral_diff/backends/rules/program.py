@@ -49,6 +49,19 @@ def _step_type(fields: tuple[str, ...]) -> Any:
     return namedtuple("Step", fields)
 
 
+def cause(error: Exception) -> str:
+    """The gist of a compiler's long message, and the line that it names."""
+    lines = re.sub(r"\x1b\[[0-9;]*m", "", str(error)).splitlines()
+    useful = [x.strip() for x in lines if x.strip() and not x.startswith("Failed in")]
+    gist = useful[0] if useful else type(error).__name__
+    if call := next((x for x in useful if x.startswith(">>> ")), None):
+        gist = f"numba has no {call[4:]}"
+        if "getitem" in call:
+            gist += "; index with int(...)"
+    place = next((f" ({x.strip(' :')})" for x in lines if x.startswith("File ")), "")
+    return gist[:160] + place
+
+
 class Program:
     """A frozen rule with its compiled loops. Those of built-in rules are kept on disk."""
 
@@ -142,17 +155,9 @@ class Program:
             )
 
     def _explain(self, error: Exception) -> str:
-        lines = re.sub(r"\x1b\[[0-9;]*m", "", str(error)).splitlines()
-        useful = [x.strip() for x in lines if x.strip() and not x.startswith("Failed in")]
-        cause = useful[0] if useful else type(error).__name__
-        if call := next((x for x in useful if x.startswith(">>> ")), None):
-            cause = f"numba has no {call[4:]}"
-            if "getitem" in call:
-                cause += "; index with int(...)"
-        place = next((f" ({x.strip(' :')})" for x in lines if x.startswith("File ")), "")
         public = ", ".join(name for name in self.fields if not name.startswith(HIDDEN))
         return (
-            f"{self.rule} cannot be compiled{place}: {cause[:160]}. A rule is arithmetic "
+            f"{self.rule} cannot be compiled: {cause(error)}. A rule is arithmetic "
             f"on numbers, with `math`, NumPy's scalar functions and plain helpers. t has: {public}."
         )
 

@@ -55,7 +55,7 @@ class Recursion:
         table: The fields of `t`, with a row per step in the order taken.
         guided: Whether the step is an unguided one, less a pull that vanishes with λ.
         cut: The frequencies (F,) at which rules under `sees_cut` get −g, if any.
-        device: Where the recursion runs.
+        gpu: The number of the GPU on which the recursion runs; None for the CPU.
         atlas: The patches on which it need not, once `surveyed`.
     """
 
@@ -63,14 +63,8 @@ class Recursion:
     table: NDArray
     guided: bool
     cut: NDArray | None
-    device: str = "cpu"
+    gpu: int | None
     atlas: Atlas | None = None
-
-    def __post_init__(self) -> None:
-        if self.device not in ("cpu", "cuda"):
-            raise ValueError(f'device must be "cpu" or "cuda", got {self.device!r}.')
-        if self.device == "cuda":
-            _cuda().require()
 
     def surveyed(self, scaled: Scaled, stops: Sequence[int] = ()) -> Self:
         """With an atlas for all the steps, or for the leaps between `stops`; if that saves time."""
@@ -103,7 +97,7 @@ class Recursion:
         return modes > 0 and modes * steps > 2 * _WORK
 
     def tiling(self, grid: Grid) -> Tiling:
-        if self.device == "cuda" and self.atlas is None:
+        if self.gpu is not None and self.atlas is None:
             return grid.tiling(max(8 * CHUNK // grid.channels, 1))
         in_cache = min(CHUNK, 2 * CHUNK // grid.channels)
         shared_out = max(grid.size // 8, 1024)
@@ -119,7 +113,7 @@ class Recursion:
     @property
     def _driver(self) -> Any:
         """What runs the step's `recursion` and `track`."""
-        return _cuda().Driver(self.step) if self.device == "cuda" else self.step
+        return self.step if self.gpu is None else _cuda().Driver(self.step, self.gpu)
 
     def _arguments(
         self, batch: Batch, c: int, program: Program, blocks: slice = slice(None)
@@ -137,7 +131,7 @@ class Recursion:
     @property
     def modes_at_once(self) -> int:
         """As many as the recursion takes in some milliseconds."""
-        return 8 * CHUNK if self.device == "cuda" else max(_WORK // len(self.table), 1)
+        return 8 * CHUNK if self.gpu is not None else max(_WORK // len(self.table), 1)
 
     @property
     def _monotone(self) -> bool:
@@ -157,7 +151,7 @@ class Recursion:
     ) -> NDArray:
         """The recursion on λ and g of any shape, shared out on the pool."""
         length = self.modes_at_once
-        if self.device == "cpu":
+        if self.gpu is None:
             length = min(length, loops.RUN)
         nodes = np.ravel(lam), np.ravel(g)
 
@@ -199,6 +193,24 @@ class Recursion:
 
 def between(stops: Sequence[int]) -> list[slice]:
     return [slice(*pair) for pair in itertools.pairwise(stops)]
+
+
+def gpu_for(device: str) -> int | None:
+    """The number of the GPU that the calling thread has selected, if `device` asks for one."""
+    if device not in ("cpu", "cuda"):
+        raise ValueError(f'device must be "cpu" or "cuda", got {device!r}.')
+    if device == "cpu":
+        return None
+    try:
+        gpu = _cuda().selected()
+    except ModuleNotFoundError:
+        gpu = None
+    if gpu is None:
+        raise RuntimeError(
+            'device="cuda" needs an NVIDIA GPU with its driver, and the package\'s `cuda` extra. '
+            'No usable GPU was found. Pass device="cpu".'
+        )
+    return gpu
 
 
 def _cuda() -> ModuleType:
