@@ -10,6 +10,7 @@ import threading
 import time
 import tracemalloc
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 from unittest import mock
 
@@ -18,6 +19,7 @@ import pytest
 from threadpoolctl import threadpool_info
 
 import spectral_diff as sd
+from spectral_diff.backends.rules.program import Program
 from spectral_diff.engine import blas
 from spectral_diff.engine import pool as engine_pool
 
@@ -163,15 +165,30 @@ def test_public_objects_pickle(problem, v):
     assert sd.wasserstein(copied.problem.posterior(v), problem.posterior(v)) == 0
 
 
-class Interrupted(sd.Problem):
-    """Sends Ctrl-C as its hundredth batch is asked for, and keeps the size of each."""
+def kinked(lam, g, sigma2, t):
+    return min(t.u * g, 0.1) + sigma2
 
-    def batch(self, part):
-        batch = super().batch(part)
-        vars(self).setdefault("sizes", []).append(len(batch.h))
-        if next(vars(self).setdefault("calls", itertools.count(1))) == 100:
-            signal.raise_signal(signal.SIGINT)
-        return batch
+
+LONG = sd.Schedule.linear(10_000, 1e-5, 2e-3)
+
+
+@pytest.mark.parametrize(
+    "sampler",
+    [sd.CGDM(schedule=LONG), sd.DPS(1e5, schedule=LONG), sd.Guided(kinked, schedule=LONG)],
+    ids=["on patches", "partly on patches", "on none"],
+)
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda s, p, v: sd.compare(p, s),
+        lambda s, p, v: sd.compare(p, s, curves=True),
+        lambda s, p, v: sd.stability(s, p),
+    ],
+    ids=["compare", "curves", "stability"],
+)
+def test_ctrl_c_stops_a_long_report_and_the_next_works(call, sampler, problem, threads):
+    threads(2)
+    interrupt(partial(call, sampler), problem)
 
 
 @pytest.mark.parametrize(
@@ -179,21 +196,34 @@ class Interrupted(sd.Problem):
     [
         lambda s, p, v: s.law(p, v),
         lambda s, p, v: s.run(p, v),
-        lambda s, p, v: sd.compare(p, s, curves=True),
         lambda s, p, v: sd.tune_weight(s, p),
     ],
 )
 def test_ctrl_c_stops_a_long_call_and_the_next_works(call, problem, threads):
     threads(2)
+    interrupt(partial(call, sd.Guided(kinked, schedule=LONG)), problem)
+
+
+def interrupt(call, problem):
+    """Send Ctrl-C once compiled loops have done some work, and see how much more they do."""
     before = sd.compare(problem, sd.CGDM(), curves=True)
-    large = Interrupted(sd.Gaussian.matern((2048, 1024), 2, std=0.1), [[1]], 0.1)
-    sampler = sd.CGDM(schedule=sd.Schedule.linear(10_000, 1e-5, 2e-3))
+    large = sd.Problem(sd.Gaussian.matern((2048, 1024), 2, std=0.1), [[1]], 0.1)
+    work = []
+    sent = itertools.count()
+    run = Program.run
+
+    def noted(program, template, lam, g, sigma2, table, *others):
+        work.append(np.size(lam) * len(table))
+        if sum(work) > 2e7 and next(sent) == 0:
+            signal.raise_signal(signal.SIGINT)
+        run(program, template, lam, g, sigma2, table, *others)
+
     previous = signal.signal(signal.SIGINT, signal.default_int_handler)
-    with pytest.raises(KeyboardInterrupt):
-        call(sampler, large, np.zeros(large.prior.shape))
+    with mock.patch.object(Program, "run", noted), pytest.raises(KeyboardInterrupt):
+        call(large, np.zeros(large.prior.shape))
     signal.signal(signal.SIGINT, previous)
-    assert large.sizes[-1] * len(sampler.schedule) < 1e7  # the work that Ctrl-C waits for
-    assert len(large.sizes) < 700  # of over 1300
+    assert max(work) < 1e7  # what Ctrl-C waits for
+    assert sum(work) < 5e9  # of over 1e10, with no patches
     assert sd.compare(problem, sd.CGDM(), curves=True) == before
 
 

@@ -24,6 +24,7 @@ from spectral_diff.model.tiling import Tiling
 from spectral_diff.model.trial import Trial, Trials
 
 Track = Callable[[Trial], NDArray]  # a trial's W₂² (2, T + 1), found mode by mode
+_MOST_NODES = 0.5  # for each frequency
 _RELATIVE = 1e-10
 _ABSOLUTE = 1e-14  # for each value of the image
 
@@ -35,7 +36,7 @@ def curve(atlas: Atlas, trials: Trials, tiling: Tiling, track: Track, most: int)
     """
     grid = trials.believed.grid
     tracked_nodes = len(atlas.patches) * N * N * (2 if trials.v is None else 4)
-    if 2 * tracked_nodes > grid.size:
+    if tracked_nodes > _MOST_NODES * grid.size:
         return None
     total = tiling.sum(partial(_gather, atlas, track, most), trials, label="Curves")
     moments = total["moments"]

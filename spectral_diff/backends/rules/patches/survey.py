@@ -21,6 +21,7 @@ _NODES = N * N
 _WORTH = 2 * _NODES  # the modes that a patch must hold
 _CROWDED = 400  # modes for each step, past which smaller patches of lower degree repay their nodes
 _RISKED = 0.04  # the most that failed patches may add to the recursion's work
+_FEWEST_TRIED = 2
 _ABSOLUTE = 4e-14  # of 1 + √λ, in what each of P, G and V adds to the error of W₂
 _RELATIVE = 1e-10
 _MOST_SURGE = 0.5  # these two leave room for what lies between the nodes
@@ -66,7 +67,7 @@ def survey(chain: Chain, lam: NDArray, g: NDArray, modes: float) -> Atlas | None
                 heapq.heappush(waiting, (-held, patch))
 
     offer(_occupied(counts, chain.smooth_below))
-    credit = max(_RISKED * modes, _NODES)
+    credit = max(_RISKED * modes, _FEWEST_TRIED * _NODES)
     passed = []
     while waiting and credit >= _NODES:
         room = min(int(credit // _NODES), max(64 // len(chain.leaps), 1), len(waiting))
