@@ -15,7 +15,7 @@ from spectral_diff.engine.pool import CHUNK
 from spectral_diff.model import checks
 from spectral_diff.model.tiling import Source, Tiling, cut
 
-_GOLDEN = (5**0.5 - 1) / 2
+GOLDEN = (5**0.5 - 1) / 2
 
 
 @dataclass(frozen=True)
@@ -77,7 +77,7 @@ class Grid:
     def sample(self, count: int) -> NDArray:
         """About `count` indices into F, spread evenly over every axis."""
         places = np.arange(count)
-        within = places * _GOLDEN % 1  # so that no stride falls in step with the rows
+        within = places * GOLDEN % 1  # so that no stride falls in step with the rows
         return ((places + within) * (self.size / count)).astype(int)
 
     def check(self, image: checks.ArrayIn, name: str, copies: float = 2) -> NDArray:

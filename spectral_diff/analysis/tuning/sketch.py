@@ -14,6 +14,7 @@ from spectral_diff.engine.arrays import magnitude, power
 from spectral_diff.engine.jit import kernel
 from spectral_diff.engine.pool import CHUNK
 from spectral_diff.model.batch import Batch
+from spectral_diff.model.grid import GOLDEN
 from spectral_diff.model.ranking import highest, modes_at
 from spectral_diff.model.tiling import indices
 from spectral_diff.model.trial import Trial, Trials
@@ -21,7 +22,6 @@ from spectral_diff.model.units import Scaled
 
 _LEADING = 192  # modes of each kind that guidance pulls hardest
 _PICKED = 512  # frequencies for each measure of importance
-_GOLDEN = (5**0.5 - 1) / 2
 _ONE = np.float64(1).view(np.int64)  # the bits of 1.0
 
 
@@ -74,7 +74,7 @@ def _picked(trials: Sequence[Trials], exact: NDArray) -> list[Trial]:
     chance = np.einsum("m,mf->f", _PICKED / np.where(totals > 0, totals, 1), measures)
     chance[exact % grid.size] = 1
     # Multiples of the golden ratio fall more evenly than random numbers, and need no seed.
-    frequencies = np.flatnonzero(np.arange(grid.size) * _GOLDEN % 1 < chance)
+    frequencies = np.flatnonzero(np.arange(grid.size) * GOLDEN % 1 < chance)
     weight = grid.tiling().weights(frequencies) / np.minimum(chance[frequencies], 1)
     picked = [source(frequencies) for source in trials]
     return [x._replace(truth=x.truth._replace(weight=weight)) for x in picked]
