@@ -50,7 +50,7 @@ def gain_from_patches(sampler, problem, v):
         return sampler.law(problem, v).mean
 
     def without_patches():
-        with mock.patch.object(Recursion, "repays_survey", lambda *_: False):
+        with mock.patch.object(Recursion, "repays_survey", return_value=False):
             return law()
 
     agree(law(), without_patches(), 1e-11)

@@ -17,7 +17,7 @@ torch = pytest.importorskip("torch", reason="needs the `torch` extra")
 def test_the_modules_agree_with_denoise(case):
     prior, grid = case.problem.prior, case.problem.prior.fourier.grid
     images, sigmas = case.rng.normal(size=(2, *case.shape)), np.array([0.05, 3.0])
-    expected = grid.channels_first(np.array(list(map(prior.denoise, images, sigmas))))
+    expected = grid.channels_first(np.array(list(map(prior.denoise, images, sigmas, strict=True))))
     x = torch.tensor(grid.channels_first(images))
     close(sd.torch.Denoiser(prior)(x, torch.tensor(sigmas)), expected)
     abar, levels = 1 / (1 + sigmas**2), torch.tensor(sigmas).reshape(2, *[1] * (x.ndim - 1))

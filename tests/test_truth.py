@@ -140,7 +140,7 @@ def test_published_samplers_keep_their_own_blur(kind):
     laws = [sampler.law(case.problem, v.reshape(case.shape)) for v in observations(truth)]
     posteriors = [truth.problem.posterior(v.reshape(case.shape)) for v in observations(truth)]
     (row,) = sd.compare(case.problem, sampler, truth=truth.problem)
-    close(row.w2, rms(list(map(sd.wasserstein, laws, posteriors))))
+    close(row.w2, rms(list(map(sd.wasserstein, laws, posteriors, strict=True))))
 
 
 def colour_problem(grass, corner, psf, sigma, scale=1, **options):

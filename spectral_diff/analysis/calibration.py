@@ -71,7 +71,7 @@ class Calibration:
         rows = shifts.reshape(grid.channels, -1)
         reaches = _Z95 * self._truth.length(law_variance)
         deviations = np.maximum(self._truth.length(error_variance), 1e-300)
-        return float(sum(map(_covered, rows, reaches, deviations)) / rows.size)
+        return float(sum(map(_covered, rows, reaches, deviations, strict=True)) / rows.size)
 
 
 def _covered(shifts: NDArray, reach: float, deviation: float) -> float:

@@ -34,7 +34,7 @@ class Maps:
         return np.hypot(self.bias, self.spread)
 
     @classmethod
-    def of(cls, grid: Grid, errors: NDArray) -> "Maps":
+    def of(cls, grid: Grid, errors: NDArray) -> Maps:
         """From the bias and the spread on the half spectrum, (2, F)."""
         tiling = grid.tiling()
         by_ring = partial(_ring_sums, min(max(grid.spatial), 512))

@@ -5,15 +5,13 @@ import html
 import io
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 from spectral_diff.engine.console import printable
 
-Row = TypeVar("Row")
-
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Table(Generic[Row]):
+class Table[Row]:
     """Rows, found by position or by name.
 
     Attributes:

@@ -85,7 +85,7 @@ class Backend(Protocol):
     def cut(self) -> NDArray | None:
         """The frequencies (F,) that it treats unlike the others, whatever their λ and g; if any."""
 
-    def surveyed(self, scaled: Scaled) -> "Backend":
+    def surveyed(self, scaled: Scaled) -> Backend:
         """Itself, after any work that pays only in a pass of `solve` over the whole spectrum."""
 
     def tiling(self, grid: Grid) -> Tiling:

@@ -54,7 +54,7 @@ def read_picture(path: Path) -> Picture:
         raise FileNotFoundError(f"There is no file {path}.")
     try:
         picture = reader.get(suffix, _common)(path)
-    except (MemoryError, ImportError):
+    except MemoryError, ImportError:
         raise
     except Exception as error:  # each decoder has its own errors for a damaged file
         raise ValueError(f"{path} cannot be read as an image: {error}") from None

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from spectral_diff.engine.jit import kernel
-from spectral_diff.engine.pool import CHUNK, Result, chunks, each
+from spectral_diff.engine.pool import CHUNK, chunks, each
 
 
 def power(z: NDArray) -> NDArray:
@@ -38,7 +38,7 @@ def slabs(shape: tuple[int, ...], size: int = 4 * CHUNK) -> list[slice]:
     return chunks(shape[0], size // math.prod(shape[1:]))
 
 
-def by_slab(
+def by_slab[Result](
     function: Callable[..., Result], *arrays: NDArray, size: int = 4 * CHUNK
 ) -> list[Result]:
     """Call `function` on matching `slabs` of the arrays, on the pool."""

@@ -22,7 +22,7 @@ def phases(n: int, doubled: NDArray | int) -> NDArray:
 def forward(half: NDArray, centre: list[int], out: NDArray) -> NDArray:
     """Put into `out`, of three axes, the coefficients of a half spectrum's Hermitian part."""
     planes = half.reshape(-1, *out.shape[1:])
-    ramps = tuple(map(phases, out.shape, centre))
+    ramps = tuple(map(phases, out.shape, centre, strict=True))
     each(lambda slab: _forward(planes, out, ramps, slab.start, slab.stop), slabs(out.shape))
     return out
 
@@ -30,7 +30,7 @@ def forward(half: NDArray, centre: list[int], out: NDArray) -> NDArray:
 def inverse(full: NDArray, centre: list[int], out: NDArray) -> None:
     """Put into `out` the half spectrum that has these coefficients."""
     planes = out.reshape(-1, *full.shape[1:])
-    ramps = tuple(map(phases, full.shape, centre))
+    ramps = tuple(map(phases, full.shape, centre, strict=True))
     each(lambda slab: _inverse(full, planes, ramps, slab.start, slab.stop), slabs(planes.shape))
 
 

@@ -14,15 +14,12 @@ import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
 from spectral_diff.engine.blas import inherited_limit
 from spectral_diff.engine.progress import progress
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 CHUNK = 1 << 15  # elements for which a few NumPy temporaries stay in cache
 _threads: int | None = None
@@ -76,7 +73,7 @@ def chunks(size: int, length: int = CHUNK) -> list[slice]:
     return [slice(start, min(start + length, size)) for start in range(0, size, length)]
 
 
-def each(
+def each[Item, Result](
     function: Callable[[Item], Result], items: Sequence[Item], label: str | None = None
 ) -> list[Result]:
     """Map `function` over `items` on the pool, keeping their order.
@@ -153,7 +150,7 @@ def checkpoint() -> None:
         raise _Abandoned
 
 
-def interruptibly(function: Callable[[], Result]) -> Result:
+def interruptibly[Result](function: Callable[[], Result]) -> Result:
     """Run one long call that releases the GIL on its own thread, so Ctrl-C need not wait."""
     executor = ThreadPoolExecutor(1)
     try:
@@ -167,11 +164,11 @@ def interruptibly(function: Callable[[], Result]) -> Result:
 class Sums(dict[str, Any]):
     """Named values that add up name by name."""
 
-    def __add__(self, other: "Sums") -> "Sums":
+    def __add__(self, other: Sums) -> Sums:
         return Sums({name: value + other[name] for name, value in self.items()})
 
 
-def summed(
+def summed[Item, Result](
     function: Callable[[Item], Result], items: Sequence[Item], label: str | None = None
 ) -> Result:
     """As `each`, adding up the results in their order, and keeping few of them waiting."""

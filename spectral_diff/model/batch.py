@@ -49,7 +49,7 @@ class Batch(NamedTuple):
         _posterior(self.lam, self.mu, self.h, self.g, self.sigma2, *law)
         return law
 
-    def scaled(self, factor: float) -> "Batch":
+    def scaled(self, factor: float) -> Batch:
         """The batch in other units, in which x and v are both `factor` times as large."""
         if factor == 1:
             return self
@@ -58,20 +58,20 @@ class Batch(NamedTuple):
             lam=square * self.lam, mu=factor * self.mu, sigma2=square * self.sigma2
         )
 
-    def channel(self, c: int) -> "Batch":
+    def channel(self, c: int) -> Batch:
         """The c-th mode of every block."""
         return self._replace(lam=self.lam[c : c + 1], mu=self.mu[c : c + 1])
 
-    def blocks(self, run: slice) -> "Batch":
+    def blocks(self, run: slice) -> Batch:
         """A run of its blocks."""
         return self._with_modes(self.lam[:, run].copy(), self.mu[:, run].copy(), run)
 
-    def pick(self, channels: NDArray, blocks: NDArray) -> "Batch":
+    def pick(self, channels: NDArray, blocks: NDArray) -> Batch:
         """The modes at these places, each as a block of its own."""
         modes = None, channels, blocks
         return self._with_modes(self.lam[modes], self.mu[modes], blocks)
 
-    def _with_modes(self, lam: NDArray, mu: NDArray, blocks: Part) -> "Batch":
+    def _with_modes(self, lam: NDArray, mu: NDArray, blocks: Part) -> Batch:
         return Batch(
             lam=lam,
             mu=mu,

@@ -24,7 +24,7 @@ class CoupledLaw(NamedTuple):
     root: NDArray
 
     @classmethod
-    def of(cls, law: LinearLaw, vectors: NDArray | None = None) -> "CoupledLaw":
+    def of(cls, law: LinearLaw, vectors: NDArray | None = None) -> CoupledLaw:
         """A law whose independent modes lie along these unit `vectors` (C, C, n), or the axes."""
         shape = law.variance.shape if vectors is None else vectors.shape[1:]
         offset, gain, variance = (np.broadcast_to(x, shape) for x in law)
@@ -34,20 +34,20 @@ class CoupledLaw(NamedTuple):
         turned_gain = bases.product(vectors * gain, bases.adjoint(vectors))
         return cls(_times(vectors, offset), turned_gain, root)
 
-    def minus(self, other: "CoupledLaw") -> "CoupledLaw":
+    def minus(self, other: CoupledLaw) -> CoupledLaw:
         return CoupledLaw(self.offset - other.offset, self.gain - other.gain, self.root)
 
-    def projected(self, kept: NDArray) -> "CoupledLaw":
+    def projected(self, kept: NDArray) -> CoupledLaw:
         rows = kept[:, None]
         gain = np.where(rows, self.gain, 0)
         return CoupledLaw(np.where(kept, self.offset, 0), gain, np.where(rows, self.root, 0))
 
-    def widened(self, other: "CoupledLaw", evidence: NDArray) -> "CoupledLaw":
+    def widened(self, other: CoupledLaw, evidence: NDArray) -> CoupledLaw:
         added = other.gain * np.sqrt(evidence)
         return self._replace(root=np.concatenate([self.root, added], axis=1))
 
     def bias(
-        self, other: "CoupledLaw", v: NDArray, evidence: NDArray | None
+        self, other: CoupledLaw, v: NDArray, evidence: NDArray | None
     ) -> tuple[NDArray, NDArray]:
         gap = self.minus(other)
         shift = gap.offset + _times(gap.gain, v)
@@ -56,14 +56,14 @@ class CoupledLaw(NamedTuple):
             squares += (power(gap.gain) * evidence).sum(axis=1)
         return shift, np.fmin(squares, np.inf)
 
-    def squared_spread(self, other: "CoupledLaw") -> NDArray:
+    def squared_spread(self, other: CoupledLaw) -> NDArray:
         return np.fmin(squared_bures(self.root, other.root), np.inf)
 
     def by_channel(self, basis: bases.Basis, weight: NDArray) -> NDArray:
         vectors = bases.vectors(basis, *self.offset.shape)
         return np.einsum("ckn,n->c", power(bases.product(vectors, self.root)), weight)
 
-    def surprise(self, error: "CoupledLaw", shift: NDArray, kept: NDArray) -> NDArray:
+    def surprise(self, error: CoupledLaw, shift: NDArray, kept: NDArray) -> NDArray:
         channels = len(kept)
         identity = np.broadcast_to(np.eye(channels)[..., None], (channels, *kept.shape))
         root = self.projected(kept).root

@@ -32,7 +32,7 @@ class Fourier:
     mu: Means
 
     @classmethod
-    def build(cls, grid: Grid, lam: NDArray, basis: bases.Basis, mean: checks.ArrayIn) -> "Fourier":
+    def build(cls, grid: Grid, lam: NDArray, basis: bases.Basis, mean: checks.ArrayIn) -> Fourier:
         """From a mean as users give it: a number, one per channel, or an image."""
         mean = checks.array(mean, "mean")
         if mean.size == 1:
@@ -50,7 +50,7 @@ class Fourier:
     def dtype(self) -> np.dtype:
         return self.lam.dtype
 
-    def astype(self, dtype: DTypeLike) -> "Fourier":
+    def astype(self, dtype: DTypeLike) -> Fourier:
         """From float64 to the type of the user's image."""
         if dtype == self.dtype:
             return self
@@ -83,7 +83,7 @@ class Fourier:
         law: Callable[[slice], LinearLaw],
         tiling: Tiling | None = None,
         label: str | None = None,
-    ) -> "Fourier":
+    ) -> Fourier:
         """What a source of linear laws in this basis gives for the modes v, which it overwrites."""
         variance = np.empty(v.shape, v.real.dtype)
         (tiling or self.grid.tiling()).map(_answer, law, v, variance, label=label)

@@ -32,7 +32,7 @@ class Gaussian(Frozen):
         self._set(fourier=priors.from_spectrum(spectrum, mean, channel_axis))
 
     @classmethod
-    def of(cls, fourier: Fourier) -> "Gaussian":
+    def of(cls, fourier: Fourier) -> Gaussian:
         gaussian = cls.__new__(cls)
         gaussian._set(fourier=fourier)
         return gaussian
@@ -45,7 +45,7 @@ class Gaussian(Frozen):
         periodic_component: bool = True,
         *,
         smoothing: float = 0.0,
-    ) -> "Gaussian":
+    ) -> Gaussian:
         """The ADSN model of a texture U with N pixels: μ + ((U − μ)/√N) ⋆ z, for white noise z.
 
         Args:
@@ -65,7 +65,7 @@ class Gaussian(Frozen):
         periodic_component: bool = True,
         *,
         smoothing: float = 0.0,
-    ) -> "Gaussian":
+    ) -> Gaussian:
         """The mean colour and mean periodogram of a stack or iterator of images.
 
         `channel_axis` counts the axes of one image. C or more images give full-rank colour. The
@@ -76,7 +76,7 @@ class Gaussian(Frozen):
     @classmethod
     def from_autocovariance(
         cls, autocovariance: ArrayIn, mean: ArrayIn = 0.0, *, channel_axis: int | None = None
-    ) -> "Gaussian":
+    ) -> Gaussian:
         """From Cov(x[p + lag], x[p]) at every periodic lag, with lag zero at index 0.
 
         With `channel_axis`, the entry [*lag, i, j] is Cov(x[p + lag, i], x[p, j]).
@@ -86,7 +86,7 @@ class Gaussian(Frozen):
     @classmethod
     def power_law(
         cls, shape: Sequence[int], exponent: float = 2.0, *, std: float = 1.0, mean: ArrayIn = 0.0
-    ) -> "Gaussian":
+    ) -> Gaussian:
         """λ ∝ |f|^−exponent, with pixel deviation `std`. f = 0 counts as the lowest frequency."""
         return cls.of(priors.power_law(shape, exponent, std, mean))
 
@@ -99,7 +99,7 @@ class Gaussian(Frozen):
         *,
         std: float = 1.0,
         mean: ArrayIn = 0.0,
-    ) -> "Gaussian":
+    ) -> Gaussian:
         """λ ∝ (2ν + |2π ℓ f|²)^−(ν + d/2), with pixel deviation `std`.
 
         This is Matérn's density, cut at the grid's highest frequency. `length` is ℓ in pixels,

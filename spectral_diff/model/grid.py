@@ -27,7 +27,7 @@ class Grid:
     channel_axis: int | None = None  # never negative
 
     @classmethod
-    def of(cls, shape: tuple[int, ...], channel_axis: int | None, name: str) -> "Grid":
+    def of(cls, shape: tuple[int, ...], channel_axis: int | None, name: str) -> Grid:
         """The grid of the argument `name`, which has this shape."""
         spatial = list(shape)
         channels = 1

@@ -24,31 +24,31 @@ class LinearLaw(NamedTuple):
         """The mean for the observation v, which may be `out`."""
         return np.add(self.gain * v, self.offset, out=out, casting="same_kind")
 
-    def scaled(self, factor: float) -> "LinearLaw":
+    def scaled(self, factor: float) -> LinearLaw:
         """The law in other units, in which x and v are both `factor` times as large."""
         if factor == 1:
             return self
         return LinearLaw(factor * self.offset, self.gain, factor**2 * self.variance)
 
-    def noised(self, abar: float, u: float) -> "LinearLaw":
+    def noised(self, abar: float, u: float) -> LinearLaw:
         """The law of √ᾱ x + √u z, for white noise z."""
         root = np.sqrt(abar)
         return LinearLaw(root * self.offset, root * self.gain, abar * self.variance + u)
 
-    def minus(self, other: "LinearLaw") -> "LinearLaw":
+    def minus(self, other: LinearLaw) -> LinearLaw:
         """A law whose mean is the difference of the two means. The variance is kept."""
         return LinearLaw(self.offset - other.offset, self.gain - other.gain, self.variance)
 
-    def projected(self, kept: NDArray) -> "LinearLaw":
+    def projected(self, kept: NDArray) -> LinearLaw:
         """The law with each mode that is not `kept` set to zero."""
         return LinearLaw(*(np.where(kept, x, 0) for x in self))
 
-    def widened(self, other: "LinearLaw", evidence: NDArray) -> "LinearLaw":
+    def widened(self, other: LinearLaw, evidence: NDArray) -> LinearLaw:
         """The law with the variance of another's mean added, for v of the variances `evidence`."""
         return self._replace(variance=self.variance + power(other.gain) * evidence)
 
     def bias(
-        self, other: "LinearLaw", v: NDArray, evidence: NDArray | None
+        self, other: LinearLaw, v: NDArray, evidence: NDArray | None
     ) -> tuple[NDArray, NDArray]:
         """The difference of the two means at v, and its square. An overflow is inf.
 
@@ -61,7 +61,7 @@ class LinearLaw(NamedTuple):
         _bias(*means, scatter, shift.reshape(-1), squares.reshape(-1))
         return shift, squares
 
-    def squared_spread(self, other: "LinearLaw") -> NDArray:
+    def squared_spread(self, other: LinearLaw) -> NDArray:
         """Each mode's share of the squared Bures distance between the two covariances."""
         shape = np.broadcast_shapes(self.variance.shape, other.variance.shape)
         return _squared_spread(*_flat(shape, float, self.variance, other.variance)).reshape(shape)
@@ -70,7 +70,7 @@ class LinearLaw(NamedTuple):
         """The weighted sum of the variances in each channel, for modes along `basis`."""
         return bases.by_channel(basis, self.variance, weight)
 
-    def surprise(self, error: "LinearLaw", shift: NDArray, kept: NDArray) -> NDArray:
+    def surprise(self, error: LinearLaw, shift: NDArray, kept: NDArray) -> NDArray:
         """Each block's E eᴴ Σ⁻¹ e + log det Σ on the `kept` modes, where Σ is the covariance.
 
         e has the mean `shift`, and the covariance of `error`.

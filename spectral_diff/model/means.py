@@ -38,7 +38,7 @@ class Means:
         """A view (C, 1) of the values at frequency zero."""
         return self.stored[:, :1]
 
-    def apply(self, linear: Callable[[NDArray], NDArray]) -> "Means":
+    def apply(self, linear: Callable[[NDArray], NDArray]) -> Means:
         """The means after a function that treats each frequency alike, and keeps zeros zero."""
         return Means(linear(self.stored))
 

@@ -72,7 +72,7 @@ class Problem(Frozen):
         data_range: float | None = None,
         *,
         peak: float | None = None,
-    ) -> "Problem":
+    ) -> Problem:
         """From the blur's eigenvalues, laid out as `np.fft.fftn` does: Ax = ifftn(transfer·x̂)."""
         problem = cls.__new__(cls)
         problem._begin(prior, sigma, data_range, peak)
@@ -91,7 +91,7 @@ class Problem(Frozen):
 
     def like(
         self, prior: Gaussian, sigma: float, data_range: float | None, peak: float | None = None
-    ) -> "Problem":
+    ) -> Problem:
         problem = Problem.__new__(Problem)  # for a prior of this grid and type; h is shared
         problem._begin(prior, sigma, data_range, peak)
         problem._set(h=self.h, _psf=self._psf)

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from spectral_diff.engine import fft
-from spectral_diff.engine.pool import Result, chunks, each, summed
+from spectral_diff.engine.pool import chunks, each, summed
 
 Part = slice | NDArray  # frequencies of the half spectrum: a run of them, or their indices
 Source = NDArray | Callable[[Any], Any] | None
@@ -63,13 +63,13 @@ class Tiling:
         pieces = chunks(within.stop - within.start, self.length)
         return [slice(within.start + x.start, within.start + x.stop) for x in pieces]
 
-    def map(
+    def map[Result](
         self, function: Callable[..., Result], *sources: Source, label: str | None = None
     ) -> list[Result]:
         """Call `function` on each part's `cut` of the sources. A `label` names a progress bar."""
         return each(_on_part(function, sources), self.parts(), label)
 
-    def sum(
+    def sum[Result](
         self, function: Callable[..., Result], *sources: Source, label: str | None = None
     ) -> Result:
         """The sum of what `map` would return."""
@@ -121,5 +121,5 @@ def weighted_sum(values: NDArray, weights: NDArray) -> float:
     return np.einsum("...n,n->...", values, weights).sum()
 
 
-def _on_part(function: Callable[..., Result], sources: tuple) -> Callable[[slice], Result]:
+def _on_part[Result](function: Callable[..., Result], sources: tuple) -> Callable[[slice], Result]:
     return lambda part: function(*(cut(source, part) for source in sources))

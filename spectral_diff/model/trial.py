@@ -51,7 +51,7 @@ class Trial(NamedTuple):
     turn: NDArray | None = None
     v: NDArray | None = None
 
-    def blocks(self, run: slice) -> "Trial":
+    def blocks(self, run: slice) -> Trial:
         """The trial on a run of its blocks."""
         batches = self.believed.blocks(run), self.truth.blocks(run)
         return Trial(*batches, cut(self.turn, run), cut(self.v, run))

@@ -45,7 +45,7 @@ class Deblurred(Frozen):
         for problem, v in zip(problems, completed, strict=True):  # one solver in memory at a time
             Field(problem, scene.grid.spatial, scene.holes).fill(v)
         notes = scene.notes + shot_noise(scene, seen, residual(problems[0], completed[0]))
-        means = list(map(posterior_mean, problems, completed))
+        means = list(map(posterior_mean, problems, completed, strict=True))
         notes += overshoot(scene, seen, means[0])
         self._set(sigma=scene.sigma, notes=notes, _scene=scene, _completed=completed)
         self._set(unconstrained=unconstrained(problems), _kept={"mean": scene.image(means)})
@@ -101,7 +101,7 @@ class Deblurred(Frozen):
 
         with progress("Sampling", count) as report:
             for i in range(count):
-                out[i] = self._scene.image(list(map(draw, fields, self._completed)))
+                out[i] = self._scene.image(list(map(draw, fields, self._completed, strict=True)))
                 report(i + 1)
         return out[0] if n is None else out
 

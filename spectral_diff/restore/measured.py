@@ -43,7 +43,7 @@ def extent(psf: NDArray, axis: int, tail: float) -> int:
 def _middle(values: NDArray, shape: tuple[int, ...]) -> NDArray:
     """The part of this shape that has the same origin."""
     starts = np.array(values.shape) // 2 - np.array(shape) // 2
-    return values[tuple(map(slice, starts, starts + shape))]
+    return values[tuple(map(slice, starts, starts + shape, strict=True))]
 
 
 def _offsets(values: NDArray) -> NDArray:

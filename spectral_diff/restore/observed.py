@@ -31,7 +31,7 @@ class Observed:
     notes: tuple[str, ...]
 
     @classmethod
-    def of(cls, grid: Grid, values: NDArray, masks: list[ArrayIn], bars: bool) -> "Observed":
+    def of(cls, grid: Grid, values: NDArray, masks: list[ArrayIn], bars: bool) -> Observed:
         """NaN and masked pixels are missing in all their channels; with `bars`, so is padding."""
         pixels = grid.channels_first(values)
         level = _means(pixels)

@@ -83,7 +83,7 @@ Noise = ImageNoise | ModeNoise
 
 def whole_run(
     problem: Problem, steps: int, rng: Seed, given: ArrayIn | None, as_images: bool, label: str
-) -> Generator[Noise, None, None]:
+) -> Generator[Noise]:
     """All the noises of a run, a stretch at a time: those `given`, or else drawn from `rng`."""
     prior = problem.prior.fourier
     if given is not None:
@@ -102,7 +102,7 @@ def whole_run(
 
 def _images(
     prior: Fourier, steps: int, streams: Streams, given: NDArray | None, label: str
-) -> Generator[Noise, None, None]:
+) -> Generator[Noise]:
     shape = prior.grid.shape
     with progress(label, steps + 1) as report:
         for run in _start_and_steps(steps, 4 * CHUNK // math.prod(shape)):

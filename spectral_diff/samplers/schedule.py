@@ -35,34 +35,34 @@ class Schedule(Frozen):
         log_alpha = np.full(len(values), math.log(_NO_SIGNAL))
         self._keep(np.log1p(-values, out=log_alpha, where=values < 1), 0.0)
 
-    def _keep(self, log_alpha: NDArray, log_final: float) -> "Schedule":
+    def _keep(self, log_alpha: NDArray, log_final: float) -> Schedule:
         if log_alpha.min() < -500:
             raise ValueError("A step of this schedule has an α below 1e-217. Keep more steps.")
         self._set(_log_alpha=log_alpha, _log_final=float(log_final))
         return self
 
     @classmethod
-    def linear(cls, steps: int = 1000, start: float = 1e-4, end: float = 0.02) -> "Schedule":
+    def linear(cls, steps: int = 1000, start: float = 1e-4, end: float = 0.02) -> Schedule:
         """β from `start` to `end`, whatever `steps` is. For few steps, `respace` the default."""
         return cls(np.linspace(start, end, _steps(steps)))
 
     @classmethod
     def scaled_linear(
         cls, steps: int = 1000, start: float = 0.00085, end: float = 0.012
-    ) -> "Schedule":
+    ) -> Schedule:
         """√β linear, from √start to √end."""
         first = checks.number(start, "start", 0, 1)
         last = checks.number(end, "end", 0, 1)
         return cls(np.linspace(first**0.5, last**0.5, _steps(steps)) ** 2)
 
     @classmethod
-    def cosine(cls, steps: int = 1000) -> "Schedule":
+    def cosine(cls, steps: int = 1000) -> Schedule:
         """ᾱ ∝ cos²(π (t/T + 0.008)/2.016), with β at most 0.999."""
         level = np.cos(np.pi * (np.linspace(0, 1, _steps(steps) + 1) + 0.008) / 2.016) ** 2
         return cls(np.minimum(1 - level[1:] / level[:-1], 0.999))
 
     @classmethod
-    def from_sigmas(cls, sigmas: ArrayIn, final: float = 0.0) -> "Schedule":
+    def from_sigmas(cls, sigmas: ArrayIn, final: float = 0.0) -> Schedule:
         """From rising levels ς of x₀ + ς n, where ᾱ = 1/(1 + ς²). The chain ends at ς = `final`."""
         levels = np.append(checks.number(final, "final", 0), _sequence(sigmas, "sigmas"))
         log_abar = -np.log1p(levels**2)
@@ -75,7 +75,7 @@ class Schedule(Frozen):
 
     def respace(
         self, n: int, spacing: Literal["linspace", "leading", "trailing"] = "linspace"
-    ) -> "Schedule":
+    ) -> Schedule:
         """Keep the `n` levels that diffusers' `timestep_spacing` keeps, ties rounded alike."""
         total = len(self)
         n = checks.count(n, "The number of steps, n,", 1, total)

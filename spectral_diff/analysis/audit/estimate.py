@@ -24,7 +24,7 @@ class Coupling:
     square: float = 0.0
     variance: float = 0.0
 
-    def __add__(self, other: "Coupling") -> "Coupling":
+    def __add__(self, other: Coupling) -> Coupling:
         return Coupling(self.square + other.square, self.variance + other.variance)
 
 
@@ -51,7 +51,7 @@ class Estimate:
     ceiling: float = math.inf
 
     @classmethod
-    def of(cls, moments: Moments) -> "Estimate":
+    def of(cls, moments: Moments) -> Estimate:
         count = moments.count
         if count < 2:
             return cls(count)

@@ -37,7 +37,7 @@ class Seen(NamedTuple):
     lam: NDArray
     weight: NDArray
 
-    def split(self, blocks: NDArray) -> tuple["Seen", "Seen"]:
+    def split(self, blocks: NDArray) -> tuple[Seen, Seen]:
         """The blocks at these positions; and all, with no weight on those."""
         rest = self.weight.copy()
         rest[blocks] = 0

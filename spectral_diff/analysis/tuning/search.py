@@ -8,7 +8,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -25,8 +25,6 @@ from spectral_diff.model.trial import Trial, Trials
 from spectral_diff.samplers.affine import Affine
 from spectral_diff.samplers.cliff import safe_weights
 from spectral_diff.samplers.guided import Guided
-
-Tuned = TypeVar("Tuned", bound=Affine)
 
 _BARRED = 300.0  # added to the cost, which is a logarithm, for a setting that may not be returned
 _ROUNDS = 3
@@ -170,7 +168,7 @@ class Judge:
         return np.min(limits, axis=0) * (1 - 1e-9)  # so that round-off cannot take a below −1
 
 
-def best(
+def best[Tuned: Affine](
     start: Tuned,
     problems: Problems,
     truths: Problems | None,

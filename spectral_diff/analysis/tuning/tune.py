@@ -8,27 +8,26 @@ starting point, if that meets the same demands.
 
 import math
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from spectral_diff.analysis.truths import Problems
 from spectral_diff.analysis.tuning.minimise import in_cube, local_minimum
-from spectral_diff.analysis.tuning.search import Judge, Score, Tuned, best
+from spectral_diff.analysis.tuning.search import Judge, Score, best
 from spectral_diff.model import checks
-from spectral_diff.samplers.affine import require_affine
+from spectral_diff.samplers.affine import Affine, require_affine
 from spectral_diff.samplers.guided import Guided
 from spectral_diff.samplers.schedule import Schedule
 
-Weighted = TypeVar("Weighted", bound=Guided)
 Axis = Callable[[float], Any]  # maps [0, 1] onto a parameter's values
 _KNOTS = 10
 _RESTARTS = 6
 _ROUGHNESS = 1e-3  # without it, log weights zigzag for a gain of a percent or two
 
 
-def tune(
+def tune[Tuned: Affine](
     sampler: Tuned,
     problem: Problems,
     over: str | Iterable[str] | Mapping[str, tuple[float, float]],
@@ -77,7 +76,7 @@ def tune(
     return best(start, problem, truth, find, safe, device)
 
 
-def tune_weight(
+def tune_weight[Weighted: Guided](
     sampler: Weighted,
     problem: Problems,
     per_step: bool = False,
@@ -107,7 +106,9 @@ def tune_weight(
     return best(sampler, problem, truth, find, safe, device)
 
 
-def _weights_per_step(constant: Weighted, judge: Judge, ceiling: NDArray) -> Weighted:
+def _weights_per_step[Weighted: Guided](
+    constant: Weighted, judge: Judge, ceiling: NDArray
+) -> Weighted:
     levels = np.log(_noise_levels(constant.schedule))
     time = (levels - levels[0]) / (levels[-1] - levels[0])
 
@@ -130,7 +131,7 @@ def _weights_per_step(constant: Weighted, judge: Judge, ceiling: NDArray) -> Wei
     return build(min(knots, flat, key=lambda x: judge(build(x)).cost))
 
 
-def tune_schedule(
+def tune_schedule[Tuned: Affine](
     sampler: Tuned,
     problem: Problems,
     steps: int,

@@ -80,7 +80,7 @@ class Denoised(NamedTuple):
     misfit: NDArray
 
     @classmethod
-    def of(cls, batch: Batch, t: Any, y: NDArray, v: NDArray) -> "Denoised":
+    def of(cls, batch: Batch, t: Any, y: NDArray, v: NDArray) -> Denoised:
         root = math.sqrt(t.abar)
         precision = 1 / (t.abar * batch.lam + t.u)
         jacobian = root * batch.lam * precision

@@ -21,10 +21,10 @@ from spectral_diff.engine.numba_private import compiler_lock, return_type
 
 _KEPT_PROGRAMS = 128
 _fixed_fingerprint = functools.lru_cache(_KEPT_PROGRAMS)(fingerprint)  # for what nobody edits
-_programs: dict[str, "Program"] = {}
+_programs: dict[str, Program] = {}
 
 
-def compile_rule(rule: Rule, fields: tuple[str, ...], *lifts: Lift) -> "Program":
+def compile_rule(rule: Rule, fields: tuple[str, ...], *lifts: Lift) -> Program:
     """The loops for a rule as it stands now, under `lifts`, for a `t` with these fields."""
     digest = _fixed_fingerprint if rule.built_in else fingerprint
     key = digest((rule.function, fields, lifts, _flags(rule)))

@@ -37,7 +37,7 @@ class Periodogram(NamedTuple):
     @classmethod
     def of(
         cls, stack: NDArray, levels: NDArray, psf: NDArray, h: NDArray, periodic: bool
-    ) -> "Periodogram":
+    ) -> Periodogram:
         """Of the principal components of a stack (C, *spatial), less its `levels` (C,)."""
         grid = Grid(stack.shape[1:])
         windows = []

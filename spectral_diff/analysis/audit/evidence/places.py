@@ -163,9 +163,7 @@ class _Map:
     peak: float  # of the spectrum
 
     @classmethod
-    def of(
-        cls, grid: Grid, values: NDArray, freedom: int, spectrum: NDArray, floor: float
-    ) -> "_Map":
+    def of(cls, grid: Grid, values: NDArray, freedom: int, spectrum: NDArray, floor: float) -> _Map:
         """`values` is destroyed. `floor` keeps round-off, and ties of float32, from counting."""
         mean = grid.tiling().total(spectrum) / grid.pixels
         values += floor

@@ -56,7 +56,7 @@ class Span(NamedTuple):
     def cells(self) -> slice:
         return slice(self.first, self.stop)
 
-    def pieces(self) -> list["Span"]:
+    def pieces(self) -> list[Span]:
         """The two spans that it splits into; or itself alone, if it is one cell."""
         if self.stop - self.first == 1:
             return [self]
@@ -72,7 +72,7 @@ class Patch(NamedTuple):
     def cells(self) -> tuple[slice, slice]:
         return self.lam.cells, self.g.cells
 
-    def pieces(self) -> list["Patch"]:
+    def pieces(self) -> list[Patch]:
         """The patches that it splits into, if any."""
         found = [Patch(lam, g) for lam in self.lam.pieces() for g in self.g.pieces()]
         return [patch for patch in found if patch != self]

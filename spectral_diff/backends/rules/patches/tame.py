@@ -31,35 +31,35 @@ class _Symbol:
         self.degree = degree
         self.positive = positive
 
-    def __add__(self, other: Any) -> "_Symbol":
+    def __add__(self, other: Any) -> _Symbol:
         other = _symbol(other)
         return _Symbol(max(self.degree, other.degree), self.positive and other.positive)
 
-    def __sub__(self, other: Any) -> "_Symbol":
+    def __sub__(self, other: Any) -> _Symbol:
         return self + -other
 
-    def __rsub__(self, other: Any) -> "_Symbol":
+    def __rsub__(self, other: Any) -> _Symbol:
         return -self + other
 
-    def __neg__(self) -> "_Symbol":
+    def __neg__(self) -> _Symbol:
         return _Symbol(self.degree, positive=False)
 
-    def __mul__(self, other: Any) -> "_Symbol":
+    def __mul__(self, other: Any) -> _Symbol:
         other = _symbol(other)
         return _Symbol(self.degree + other.degree, self.positive and other.positive)
 
-    def __truediv__(self, other: Any) -> "_Symbol":
+    def __truediv__(self, other: Any) -> _Symbol:
         return self * (other**-1 if isinstance(other, _Symbol) else other)
 
-    def __rtruediv__(self, other: Any) -> "_Symbol":
+    def __rtruediv__(self, other: Any) -> _Symbol:
         return self**-1 * other
 
-    def __pow__(self, exponent: float) -> "_Symbol":
+    def __pow__(self, exponent: float) -> _Symbol:
         if not self.positive and (float(exponent) < 0 or exponent % 1):
             raise TypeError("A difference may vanish, so this power may have a pole or a kink.")
         return _Symbol(self.degree * abs(float(exponent)), self.positive)
 
-    def sqrt(self) -> "_Symbol":
+    def sqrt(self) -> _Symbol:
         """NumPy's `sqrt` calls this."""
         return self**0.5
 
