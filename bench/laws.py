@@ -1,5 +1,6 @@
 """What the exact law costs: beside the posterior, longer chains, JAX, and the recursion alone."""
 
+from functools import partial
 from unittest import mock
 
 import jax.numpy as jnp
@@ -39,6 +40,12 @@ def kinked(lam, g, sigma2, t):
     return min(t.u * g, 0.1) + sigma2
 
 
+def surging(lam, g, sigma2, t):
+    """A smooth step that amplifies errors too much for any patch to be trusted."""
+    growth = 1.003 if t.step > 200 else 0.9
+    return growth * (lam + 1) / (lam + 1.0001), 1e-5 * lam / (g + sigma2), 0.01
+
+
 def tame(lam, g, sigma2, t):
     return 2 * t.u * g + sigma2
 
@@ -46,15 +53,14 @@ def tame(lam, g, sigma2, t):
 def gain_from_patches(sampler, problem, v):
     """The time of the law by the recursion alone, over its time as it is."""
 
-    def law():
-        return sampler.law(problem, v).mean
+    def law(repays_survey):
+        with mock.patch.object(Recursion, "repays_survey", repays_survey):
+            return sampler.law(problem, v).mean
 
-    def without_patches():
-        with mock.patch.object(Recursion, "repays_survey", return_value=False):
-            return law()
-
-    agree(law(), without_patches(), 1e-11)
-    return f"{np.divide(*race(without_patches, law, rounds=40, budget=4)):.3g}×"
+    direct = partial(law, lambda *_: False)
+    as_it_is = partial(law, Recursion.repays_survey)
+    agree(as_it_is(), direct(), 1e-11)
+    return f"{np.divide(*race(direct, as_it_is, rounds=40, budget=4)):.2f}×"
 
 
 def measure():
@@ -70,7 +76,8 @@ def measure():
         "ΠGDM": sd.PiGDM(),
         "ΠGDM, 100 steps": sd.PiGDM(schedule=sd.Schedule.linear().respace(100)),
         "Your own rule": sd.Guided(tame),
-        "Your own rule, with a `min`": sd.Guided(kinked),
+        "One with a `min` of `g`": sd.Guided(kinked),
+        "One that fails the check": sd.Affine(surging),
     }
     rows = [
         [name, *(gain_from_patches(sampler, *case) for case in cases.values())]

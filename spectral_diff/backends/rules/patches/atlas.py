@@ -84,15 +84,17 @@ def gain_unit(lam: NDArray, g: NDArray, sigma2: float) -> NDArray:
 @kernel
 def _sort(cells: NDArray, owner: NDArray, patches: int) -> tuple[NDArray, NDArray]:
     counts = np.zeros(patches + 2, np.uint32)
-    for i in range(len(cells)):
-        cells[i] = owner[cells[i]]
-        counts[cells[i] + np.uint32(1)] += 1
+    for i, cell in enumerate(cells):
+        patch = owner[cell]
+        cells[i] = patch
+        counts[patch + np.uint32(1)] += 1
     starts = np.cumsum(counts).astype(np.int64)
     free = starts.astype(np.uint32)
     order = np.empty(len(cells), np.uint32)
-    for i in range(len(cells)):
-        order[free[cells[i]]] = i
-        free[cells[i]] += 1
+    for i, patch in enumerate(cells):
+        place = free[patch]
+        order[place] = i
+        free[patch] = place + 1
     return order, starts
 
 
