@@ -150,6 +150,20 @@ def test_round_off_in_many_steps_does_not_fail_the_check(scale):
         same_at_each_frequency(sd.CGDM(schedule=LONG), problem)
 
 
+def pseudo_inverse(lam, g, sigma2, t):
+    return 0.0, 0.0, (1 / g if g > 1e-16 else 0.0), 1.0
+
+
+@pytest.mark.parametrize(("start", "mean"), [(pseudo_inverse, 0), (None, 1e12)])
+def test_a_huge_start_does_not_magnify_a_patchs_error(start, mean):
+    means = mean * np.random.default_rng(0).normal(size=7999)
+    problem = signal(decades(-6, 0, 4000, 0), decades(-16, 0, 4000, 1), 0.04, means)
+    sampler = sd.CGDM(start=start, schedule=sd.Schedule.cosine())
+    with always():
+        assert covered(sampler, problem) > 0.9
+        same_at_each_frequency(sampler, problem)
+
+
 def gaussian_spike(lam, g, sigma2, t):
     return (t.u * g + sigma2) * (1 + math.exp(-(((lam - 0.01) * 1e9) ** 2)))
 
@@ -166,9 +180,22 @@ def bump_near_zero(lam, g, sigma2, t):
     return sigma2 + g * 1e-20 / (g + 1e-20) ** 2
 
 
-@pytest.mark.parametrize(
-    "rule", [gaussian_spike, rational_spike, spike_at_one_step, bump_near_zero]
-)
+def spike_in_a_try(lam, g, sigma2, t):
+    try:
+        extra = 1.0 if lam == 0.01 else 0.0
+    except Exception:
+        extra = 0.0
+    return t.u * g + sigma2 + extra
+
+
+def spike_for_floats(lam, g, sigma2, t):
+    return t.u * g + sigma2 + (1.0 if isinstance(lam, float) and lam == 0.01 else 0.0)
+
+
+SPIKES = [gaussian_spike, rational_spike, spike_at_one_step, spike_in_a_try, spike_for_floats]
+
+
+@pytest.mark.parametrize("rule", [*SPIKES, bump_near_zero])
 def test_no_spike_is_missed(rule):
     lam = decades(-2.2, -1.9, 3000, 0)
     g = decades(-2, 0, 3000, 1)

@@ -180,6 +180,14 @@ def test_a_rule_computes_what_python_does(problem, factor):
     close(w2(problem, sd.Guided(rule)), w2(problem, sd.DPS(weights)))
 
 
+def test_annotations_are_never_evaluated(problem):
+    def rule(lam: float, g: float, sigma2: float, t: OnlyForTypeCheckers) -> float:  # noqa: F821
+        return t.u * g + sigma2
+
+    own, built_in = sd.compare(problem, [pickle.loads(pickle.dumps(sd.Guided(rule))), sd.PiGDM()])
+    close(own.w2, built_in.w2)
+
+
 def test_malformed_rules_and_params_are_refused():
     with pytest.raises(TypeError, match="plain function"):
         sd.Guided(lambda lam, g: g)

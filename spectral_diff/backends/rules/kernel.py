@@ -1,5 +1,6 @@
 """The scalar kernel: a step rule's loops, run on batches. All values are in the chain's units."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -12,6 +13,7 @@ from spectral_diff.backends.rules import colour_curves, curves, loops
 from spectral_diff.backends.rules.patches import quadrature
 from spectral_diff.backends.rules.program import Program
 from spectral_diff.backends.rules.recursion import ALL_STEPS, Jump, Recursion, between
+from spectral_diff.engine.arrays import power
 from spectral_diff.engine.jit import kernel
 from spectral_diff.engine.pool import chunks
 from spectral_diff.model.batch import Batch
@@ -34,7 +36,8 @@ class ScalarKernel(Recursion):
     noisy: bool
 
     def solve(self, batch: Batch, watch: Watch = Watch.DIVERGENCE) -> Outcome:
-        return self.outcome(batch, self._jump(batch, ALL_STEPS, self._watched(batch, watch)))
+        watched = self._watched(batch, watch)
+        return self.outcome(batch, self._jump(batch, ALL_STEPS, watched, self._far_out(batch)))
 
     def curve(self, trial: Trial) -> tuple[Outcome, NDArray]:
         if trial.turn is None:
@@ -86,9 +89,10 @@ class ScalarKernel(Recursion):
         Each comes with the growth of round-off so far, as `limits.excess` takes it.
         """
         watched = self._watched(batch, Watch.DIVERGENCE)
+        far_out = self._far_out(batch)
         growth = None
         for rows in between(stops):
-            jump = self._jump(batch, rows, watched)
+            jump = self._jump(batch, rows, watched, far_out)
             if jump.growth is not None:
                 earlier = 0.0 if growth is None else jump.P**2 * growth
                 growth = np.fmax(jump.growth, earlier)
@@ -155,6 +159,18 @@ class ScalarKernel(Recursion):
         for count in counts:
             law = next(leaps)[0].after(law) if count else law
             yield law, abar[count], u[count]
+
+    def _far_out(self, batch: Batch) -> NDArray | None:
+        """The modes whose start ỹ_T is over twice the size that a patch's error in P allows for."""
+        if self.atlas is None:
+            return None
+        abar = self.level(0).abar
+        if self.start_rule is None:
+            return power(batch.mu) > 3 / abar
+        start = self.start(batch)
+        mean = start.mean(batch.h * batch.mu) - math.sqrt(abar) * batch.mu
+        square = power(mean) + start.widened(start, batch.evidence).variance
+        return square > 4 * (abar * batch.lam + 1)
 
     def _watched(self, batch: Batch, watch: Watch) -> bool:
         """Whether to follow the growth of errors, which adds a quarter to the recursion's time."""

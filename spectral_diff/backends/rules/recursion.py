@@ -161,27 +161,30 @@ class Recursion:
 
         return np.hstack(each(run_on, chunks(lam.size, length))).reshape(-1, *lam.shape)
 
-    def _jump(self, batch: Batch, rows: slice, watched: bool) -> Jump:
+    def _jump(self, batch: Batch, rows: slice, watched: bool, direct: NDArray | None) -> Jump:
+        """With an atlas, `direct` (C, n) marks modes that take the recursion even on a patch."""
         values = np.empty((len(batch.lam), len(Jump._fields) if watched else 3, len(batch.h)))
         for c, out in enumerate(values):
             one_chain = self._one_chain(batch.lam[c])
             arguments = self._arguments(batch, c, self.step, slice(1 if one_chain else None))
-            if self.atlas and rows in self.atlas.leaps and not one_chain:
-                self._interpolate(self.atlas, *arguments, rows, out)
+            if self.atlas and direct is not None and rows in self.atlas.leaps and not one_chain:
+                out[3:] = 1  # no step on a patch amplifies errors to speak of
+                outside = self.atlas.fill(*arguments, rows, out)
+                if direct[c].any():
+                    outside = np.union1d(outside, np.flatnonzero(direct[c]))
+                self._recurse_at(outside, *arguments, rows, out)
             else:
                 out[...] = self._driver.recursion(*arguments, self.table[rows], watched)
             self.step.check(*arguments, self.table, out[:3, : len(arguments[0])])
         return Jump(*values.swapaxes(0, 1))
 
-    def _interpolate(
-        self, atlas: Atlas, lam: NDArray, g: NDArray, sigma2: float, rows: slice, out: NDArray
+    def _recurse_at(
+        self, places: NDArray, lam: NDArray, g: NDArray, sigma2: float, rows: slice, out: NDArray
     ) -> None:
-        """Fill `out` as the recursion would. Modes outside the atlas do take it."""
-        out[3:] = 1  # no step on a patch amplifies errors to speak of
-        outside = atlas.fill(lam, g, sigma2, rows, out)
-        for run in chunks(len(outside), self.modes_at_once):
+        """Put the recursion's results into these columns of `out`."""
+        for run in chunks(len(places), self.modes_at_once):
             checkpoint()
-            modes = outside[run]
+            modes = places[run]
             arguments = lam[modes], g[modes], sigma2, self.table[rows]
             out[:, modes] = self._driver.recursion(*arguments, watched=len(out) > 3)
 

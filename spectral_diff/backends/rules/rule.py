@@ -2,6 +2,7 @@
 
 import inspect
 import os
+from annotationlib import Format
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -42,7 +43,9 @@ class Rule:
         if self.function.__code__.co_kwonlyargcount:
             raise TypeError(f"{need}, with no keyword-only arguments. Pass those in `params`.")
         try:
-            inspect.signature(plain(self.function)).bind(*range(4))
+            # Annotations may name what only a type checker imports.
+            signature = inspect.signature(plain(self.function), annotation_format=Format.STRING)
+            signature.bind(*range(4))
         except TypeError as error:
             raise TypeError(f"{need}; `{self.function.__name__}` is not: {error}.") from None
 

@@ -9,7 +9,7 @@ on λ or an exponential, is not defined on a symbol.
 
 import math
 from collections.abc import Callable, Iterable
-from types import SimpleNamespace
+from types import CodeType, SimpleNamespace
 from typing import Any
 
 from spectral_diff.backends.rules.capture import freeze
@@ -30,6 +30,11 @@ class _Symbol:
     def __init__(self, degree: float, positive: bool) -> None:
         self.degree = degree
         self.positive = positive
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """`isinstance` must take the branch that it takes for a number."""
+        return float
 
     def __add__(self, other: Any) -> _Symbol:
         other = _symbol(other)
@@ -86,11 +91,22 @@ _MATH = SimpleNamespace(**vars(math) | {"sqrt": _sqrt, "pow": pow})
 _STAND_INS = {math: _MATH, math.sqrt: _sqrt, math.pow: pow}
 
 
+def _handles_errors(code: CodeType) -> bool:
+    nested = (x for x in code.co_consts if isinstance(x, CodeType))
+    return bool(code.co_exceptiontable) or any(map(_handles_errors, nested))
+
+
+def _without_handlers(function: Any) -> Any:
+    if _handles_errors(function.__code__):
+        raise TypeError("An `except` could swallow what a symbol refuses to do.")
+    return function
+
+
 def is_tame(rule: Callable[..., Any], divisor: bool, sigma2: float, steps: Iterable[Any]) -> bool:
     """Whether a rule is tame for each of these `t`. A `divisor` is one that the step divides by."""
-    on_symbols = freeze(rule, lambda copy: copy, _STAND_INS)
     variable = _Symbol(1, positive=True)
     try:
+        on_symbols = freeze(rule, _without_handlers, _STAND_INS)
         for t in steps:
             result = on_symbols(variable, variable, sigma2, t)
             values = [1 / _symbol(result)] if divisor else map(_symbol, result)
