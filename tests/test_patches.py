@@ -230,7 +230,13 @@ def rooted(lam, g, sigma2, t):
     return min(t.u, 0.5) * np.sqrt(g) * math.sqrt(g * lam / (1 + lam)) + sigma2 * (1 + g) ** 1.5
 
 
-@pytest.mark.parametrize("sampler", [sd.Affine(renoise), sd.Guided(rooted)], ids=repr)
+def as_in_the_paper(lam, g, sigma2, t):
+    return (1 - t.abar) * g * lam / (t.abar * lam + 1 - t.abar) + sigma2
+
+
+@pytest.mark.parametrize(
+    "sampler", [sd.Affine(renoise), sd.Guided(rooted), sd.Guided(as_in_the_paper)], ids=repr
+)
 def test_a_tame_rule_gets_patches(sampler, large):
     assert covered(sampler, large[0]) > 0.8
     same_at_each_frequency(sampler, large[0])
@@ -245,6 +251,7 @@ def test_a_tame_rule_gets_patches(sampler, large):
         lambda lam, g, s, t: s + (1 if lam else 2),
         lambda lam, g, s, t: s + (g - 0.5) ** 2,
         lambda lam, g, s, t: s + (g + -0.5) * (g + -0.5),
+        lambda lam, g, s, t: s + 1 / (g + 1 - 1.5) ** 2,
         lambda lam, g, s, t: s + g // 0.1,
         lambda lam, g, s, t: s + 2**g,
         lambda lam, g, s, t: s + g**lam,

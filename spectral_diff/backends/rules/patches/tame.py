@@ -22,14 +22,20 @@ class _Symbol:
 
     Attributes:
         degree: A bound on the slope of each of its terms, on log axes.
-        positive: Whether nothing in it was subtracted.
+        added: Whether none of its terms in λ and g was subtracted.
+        constant: Its other term, which is summed as it goes: ᾱ λ + 1 − ᾱ is positive.
     """
 
-    __slots__ = ("degree", "positive")
+    __slots__ = ("added", "constant", "degree")
 
-    def __init__(self, degree: float, positive: bool) -> None:
+    def __init__(self, degree: float, added: bool, constant: float = 0.0) -> None:
         self.degree = degree
-        self.positive = positive
+        self.added = added
+        self.constant = constant
+
+    @property
+    def positive(self) -> bool:
+        return self.added and self.constant >= 0
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
@@ -37,8 +43,10 @@ class _Symbol:
         return float
 
     def __add__(self, other: Any) -> _Symbol:
-        other = _symbol(other)
-        return _Symbol(max(self.degree, other.degree), self.positive and other.positive)
+        if type(other) is not _Symbol:
+            return _Symbol(self.degree, self.added, self.constant + float(other))
+        degree = max(self.degree, other.degree)
+        return _Symbol(degree, self.added and other.added, self.constant + other.constant)
 
     def __sub__(self, other: Any) -> _Symbol:
         return self + -other
@@ -47,7 +55,7 @@ class _Symbol:
         return -self + other
 
     def __neg__(self) -> _Symbol:
-        return _Symbol(self.degree, positive=False)
+        return _Symbol(self.degree, added=False)
 
     def __mul__(self, other: Any) -> _Symbol:
         other = _symbol(other)
@@ -76,7 +84,7 @@ class _Symbol:
     __eq__ = __ne__ = __bool__
 
 
-_CONSTANTS = _Symbol(0, positive=False), _Symbol(0, positive=True)
+_CONSTANTS = _Symbol(0, added=False), _Symbol(0, added=True)
 
 
 def _symbol(value: Any) -> _Symbol:
@@ -104,7 +112,7 @@ def _without_handlers(function: Any) -> Any:
 
 def is_tame(rule: Callable[..., Any], divisor: bool, sigma2: float, steps: Iterable[Any]) -> bool:
     """Whether a rule is tame for each of these `t`. A `divisor` is one that the step divides by."""
-    variable = _Symbol(1, positive=True)
+    variable = _Symbol(1, added=True)
     try:
         on_symbols = freeze(rule, _without_handlers, _STAND_INS)
         for t in steps:
