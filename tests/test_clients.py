@@ -13,7 +13,9 @@ pytestmark = pytest.mark.clients
 
 @pytest.fixture(scope="module")
 def torch():
-    return importlib.import_module("torch")
+    module = importlib.import_module("torch")
+    module.set_num_threads(1)  # its threads spin, and would starve the other test processes
+    return module
 
 
 @pytest.fixture(scope="module")
