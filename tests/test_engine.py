@@ -124,7 +124,7 @@ def test_threads_follow_a_containers_quota(tmp_path, monkeypatch, files, quota, 
     assert pool._quota(tmp_path) == quota
     monkeypatch.delenv("SPECTRAL_DIFF_THREADS", raising=False)
     monkeypatch.setattr(pool, "_quota", lambda: quota)
-    monkeypatch.setattr("os.sched_getaffinity", lambda _: range(8), raising=False)
+    monkeypatch.setattr("os.process_cpu_count", lambda: 8)
     assert pool.get_threads() == threads
 
 

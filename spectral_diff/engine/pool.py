@@ -38,8 +38,7 @@ def get_threads() -> int:
         if not setting.isdecimal() or int(setting) < 1:
             raise ValueError(f"SPECTRAL_DIFF_THREADS must be 1 or more, got {setting!r}.")
         return int(setting)
-    cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return math.ceil(min(cpus or 1, _quota()))
+    return math.ceil(min(os.process_cpu_count() or 1, _quota()))
 
 
 @functools.cache
