@@ -163,7 +163,7 @@ class Affine(Sampler):
         law = kernel.start(batch)
         y = law.mean(v) + np.sqrt(law.variance) * next(white)
         out[taken == 0] = y
-        for stop, leap in zip(stops[1:], kernel.leaps(batch, stops), strict=True):
+        for stop, leap in zip(stops[1:], kernel.leaps(batch, law, stops), strict=True):
             transition, growth = leap
             added = transition.added
             y = transition.keep * y + added.mean(v) + np.sqrt(added.variance) * next(white)

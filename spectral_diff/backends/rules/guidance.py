@@ -162,5 +162,7 @@ class Guidance:
 
         rows = np.hstack(each(jump, chunks(len(factors), max(2**22 // len(self._table), 8))))
         first = np.zeros(len(factors), int)
+        copies = mode.pick(first, first)
         with np.errstate(all="ignore"):
-            return self.kernel.outcome(mode.pick(first, first), Jump(*rows[:, None])).excess[0]
+            start = self.kernel.start(copies)
+            return self.kernel.outcome(copies, start, Jump(*rows[:, None])).excess[0]

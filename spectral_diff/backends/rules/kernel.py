@@ -36,8 +36,10 @@ class ScalarKernel(Recursion):
     noisy: bool
 
     def solve(self, batch: Batch, watch: Watch = Watch.DIVERGENCE) -> Outcome:
+        start = self.start(batch)
         watched = self._watched(batch, watch)
-        return self.outcome(batch, self._jump(batch, ALL_STEPS, watched, self._far_out(batch)))
+        jump = self._jump(batch, ALL_STEPS, watched, self._far_out(batch, start))
+        return self.outcome(batch, start, jump)
 
     def curve(self, trial: Trial) -> tuple[Outcome, NDArray]:
         if trial.turn is None:
@@ -69,9 +71,8 @@ class ScalarKernel(Recursion):
         of_mean, of_v, of_adjoint, of_noise = values.swapaxes(0, 1)
         return LinearLaw(of_mean * batch.mu, of_v + of_adjoint * batch.h.conj(), of_noise**2)
 
-    def outcome(self, batch: Batch, jump: Jump) -> Outcome:
-        """What follows from the jump of all steps."""
-        start = self.start(batch)
+    def outcome(self, batch: Batch, start: LinearLaw, jump: Jump) -> Outcome:
+        """What follows from the start and the jump of all steps."""
         transition = self._transition(batch, jump, ALL_STEPS)
         law = transition.after(start)
         surge = _ZERO if jump.peak_growth is None else limits.surge(batch.lam, jump.peak_growth)
@@ -82,14 +83,14 @@ class ScalarKernel(Recursion):
         return Outcome(start, transition, law, excess, surge, hazard)
 
     def leaps(
-        self, batch: Batch, stops: Sequence[int]
+        self, batch: Batch, start: LinearLaw, stops: Sequence[int]
     ) -> Iterator[tuple[Transition, NDArray | None]]:
         """The transitions between rising counts of steps taken, from 0.
 
         Each comes with the growth of round-off so far, as `limits.excess` takes it.
         """
         watched = self._watched(batch, Watch.DIVERGENCE)
-        far_out = self._far_out(batch)
+        far_out = self._far_out(batch, start)
         growth = None
         for rows in between(stops):
             jump = self._jump(batch, rows, watched, far_out)
@@ -138,7 +139,8 @@ class ScalarKernel(Recursion):
 
     def _tracked_curve(self, trial: Trial) -> tuple[Outcome, NDArray]:
         batch = trial.believed
-        tracks = curves.Tracks(trial, self.start(batch), self._levels()[0])
+        start = self.start(batch)
+        tracks = curves.Tracks(trial, start, self._levels()[0])
         rows = np.empty((len(Jump._fields), *batch.lam.shape))
         squares = np.zeros((2, len(self.table) + 1))
         for c in range(len(batch.lam)):
@@ -149,25 +151,25 @@ class ScalarKernel(Recursion):
             rows[:, c] = found
             squares += tracked + constant
         on_support, off_support = np.fmin(squares, np.inf)
-        return self.outcome(batch, Jump(*rows)), np.array([on_support + off_support, on_support])
+        outcome = self.outcome(batch, start, Jump(*rows))
+        return outcome, np.array([on_support + off_support, on_support])
 
     def _states(self, batch: Batch, counts: list[int]) -> Iterator[tuple[LinearLaw, float, float]]:
         """What `curve_of` takes, after each of these rising counts of steps."""
         abar, u = self._levels()
         law = self.start(batch)
-        leaps = self.leaps(batch, sorted({0, *counts}))
+        leaps = self.leaps(batch, law, sorted({0, *counts}))
         for count in counts:
             law = next(leaps)[0].after(law) if count else law
             yield law, abar[count], u[count]
 
-    def _far_out(self, batch: Batch) -> NDArray | None:
+    def _far_out(self, batch: Batch, start: LinearLaw) -> NDArray | None:
         """The modes whose start ỹ_T is over twice the size that a patch's error in P allows for."""
         if self.atlas is None:
             return None
         abar = self.level(0).abar
         if self.start_rule is None:
             return power(batch.mu) > 3 / abar
-        start = self.start(batch)
         mean = start.mean(batch.h * batch.mu) - math.sqrt(abar) * batch.mu
         square = power(mean) + start.widened(start, batch.evidence).variance
         return square > 4 * (abar * batch.lam + 1)
