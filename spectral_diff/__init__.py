@@ -12,7 +12,7 @@ from spectral_diff.analysis.table import Table
 from spectral_diff.analysis.tuning.tune import tune, tune_schedule, tune_weight
 from spectral_diff.backends.interface import DivergenceError, RuleError
 from spectral_diff.engine.pool import get_threads, set_threads
-from spectral_diff.model import psf
+from spectral_diff.model import ops, psf
 from spectral_diff.model.distance import wasserstein
 from spectral_diff.model.gaussian import Gaussian
 from spectral_diff.model.problem import Problem
@@ -67,6 +67,7 @@ __all__ = [
     "exact_start",
     "fit",
     "get_threads",
+    "ops",
     "psf",
     "set_threads",
     "stability",

@@ -2,13 +2,12 @@
 
 import enum
 from collections.abc import Iterable
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
 from spectral_diff.engine.pool import checkpoint
-from spectral_diff.model.batch import Batch
 from spectral_diff.model.grid import Grid
 from spectral_diff.model.law import WHITE, LinearLaw
 from spectral_diff.model.support import support
@@ -69,6 +68,10 @@ class Outcome(NamedTuple):
     surge: NDArray
     hazard: NDArray
 
+    def restarted(self, start: LinearLaw) -> LinearLaw:
+        """The law of y₀, from another law of y_T."""
+        return self.transition.after(start)
+
     @property
     def diverged(self) -> bool:
         return bool(self.excess.max() > 1)
@@ -91,17 +94,17 @@ class Backend(Protocol):
     def tiling(self, grid: Grid) -> Tiling:
         """Parts that each take it some milliseconds."""
 
-    def solve(self, batch: Batch, watch: Watch = Watch.DIVERGENCE) -> Outcome:
-        """The chain's exact law."""
+    def solve(self, batch: Any, watch: Watch = Watch.DIVERGENCE) -> Any:
+        """The chain's exact law, as an `Outcome` or its like for the kind of batch."""
 
-    def curve(self, trial: Trial) -> tuple[Outcome, NDArray]:
+    def curve(self, trial: Trial) -> tuple[Any, NDArray]:
         """`solve` on the believed batch, watched for safety, and `curve_of` from T down to 0."""
 
     def whole_curve(self, trials: Trials) -> NDArray | None:
         """The sum of all parts' curves from T down to 1, if it knows a faster way to that."""
 
 
-def curve_of(trial: Trial, states: Iterable[tuple[LinearLaw, float, float]]) -> NDArray:
+def curve_of(trial: Trial, states: Iterable[tuple[Any, float, float]]) -> NDArray:
     """W₂² (2, states) to the true p_t(· | v): whole, and on the true prior's support.
 
     A state is the chain's law at some t, with ᾱ and 1 − ᾱ there.

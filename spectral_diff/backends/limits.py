@@ -3,11 +3,15 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from spectral_diff.engine.arrays import power
+from spectral_diff.engine.basis import product
 from spectral_diff.engine.jit import kernel
 from spectral_diff.model.batch import Batch
+from spectral_diff.model.blocks.batch import BlockBatch, BlockLaw
 from spectral_diff.model.law import LinearLaw
 
 _LIMIT = 100  # times 1 + λ, in variance
+_PASSING = 1e8  # the same, for a block's variance on the way
 _ROUND_OFF = 1e-7  # the error of one step on float32 images
 
 
@@ -22,6 +26,18 @@ def excess(batch: Batch, law: LinearLaw, growth: NDArray | None) -> NDArray:
     for lam, gain, variance, out in zip(batch.lam, law.gain, noise, shares, strict=True):
         _excess(lam, batch.h, batch.g, batch.sigma2, gain, variance, out)
     return shares
+
+
+def block_excess(batch: BlockBatch, law: BlockLaw, peak: NDArray) -> NDArray:
+    """`excess` on blocks, whose largest variances on the way are given.
+
+    Round-off in a large variance reaches all of a block's modes, and stays. So a chain has also
+    diverged if one passes 10⁸ (1 + λ) on the way, for the block's largest λ.
+    """
+    scatter = power(product(law.gain - batch.gain, batch.evidence)).sum(axis=1)
+    at_the_end = (law.variance + scatter) / (_LIMIT * (1 + batch.lam))
+    on_the_way = peak / (_PASSING * (1 + batch.lam.max(axis=0)))
+    return np.fmin(np.maximum(at_the_end, on_the_way), np.inf)
 
 
 def surge(lam: NDArray, peak_growth: NDArray) -> NDArray:

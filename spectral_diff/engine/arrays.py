@@ -13,7 +13,7 @@ from spectral_diff.engine.pool import CHUNK, chunks, each
 
 
 def power(z: NDArray) -> NDArray:
-    """|z|², for complex z, on this thread."""
+    """|z|², on this thread."""
     out = np.empty(z.shape, z.real.dtype)
     _power(np.ravel(z), out.reshape(-1))
     return out

@@ -13,9 +13,11 @@ from numpy.typing import NDArray
 from spectral_diff.engine.arrays import power
 from spectral_diff.engine.fft import Update
 from spectral_diff.engine.jit import kernel
+from spectral_diff.engine.matrices import stacked, unstacked
 
 Basis = NDArray | None
 RUN = 256  # frequencies that a kernel works on together
+_SHORT = 4  # terms in a product's sums, up to which a call to BLAS for each matrix does not pay
 
 
 @kernel
@@ -126,10 +128,17 @@ def product(a: NDArray, b: NDArray) -> NDArray:
     """The matrix products (I, J, n) of a (I, K, n) and b (K, J, n)."""
     if not len(b):
         return np.zeros((len(a), *b.shape[1:]), complex)
+    if len(b) > _SHORT:
+        return unstacked(stacked(a) @ stacked(b))
     out = np.multiply(a[:, 0, None], b[0], dtype=complex)
     for k in range(1, len(b)):
         out += a[:, k, None] * b[k]
     return out
+
+
+def times(matrices: NDArray, vectors: NDArray) -> NDArray:
+    """The products (I, n) of matrices (I, K, n) and vectors (K, n)."""
+    return product(matrices, vectors[:, None])[:, 0]
 
 
 def adjoint(matrices: NDArray) -> NDArray:

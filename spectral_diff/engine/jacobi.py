@@ -19,10 +19,10 @@ _NULL = 1e-36  # the squared norm of a column that counts as zero
 def orthogonalise(matrices: NDArray, rows: int) -> NDArray:
     """Turn each [M; E] into [U; E V] in place, where M = U S Vᴴ, and return S, largest first.
 
-    `matrices` is complex (height, C, n), and M, its first `rows` ≥ C rows, has a norm of about 1.
+    `matrices` is (height, C, n), and M, its first `rows` ≥ C rows, has a norm of about 1.
     Where S is zero, the column of U may be too.
     """
-    if matrices.shape[1] > _WIDEST:
+    if matrices.shape[1] > _WIDEST or matrices.dtype.kind != "c":
         stack = np.moveaxis(matrices, -1, 0)
         stack[:, :rows], norms, turn = np.linalg.svd(stack[:, :rows], full_matrices=False)
         stack[:, rows:] = stack[:, rows:] @ turn.conj().swapaxes(1, 2)

@@ -7,6 +7,7 @@ import psutil
 
 _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 _ALWAYS_FITS = 1 << 26
+_LESS = "Work on a crop or on fewer items, or use float32."
 
 
 @functools.cache
@@ -27,7 +28,7 @@ def memory_limit() -> int:
     return min(_installed(), cap - process.memory_info().vms)
 
 
-def require_memory(size: float, job: str) -> None:
+def require_memory(size: float, job: str, remedy: str = _LESS) -> None:
     """Raise MemoryError if `job`, which needs `size` bytes, cannot fit."""
     if size <= _ALWAYS_FITS:
         return
@@ -35,5 +36,5 @@ def require_memory(size: float, job: str) -> None:
     if size > limit:
         raise MemoryError(
             f"{job} needs about {size / 2**30:,.1f} GiB of memory, and this process may use "
-            f"{limit / 2**30:,.1f} GiB. Work on a crop or on fewer items, or use float32."
+            f"{limit / 2**30:,.1f} GiB. {remedy}"
         )

@@ -6,15 +6,19 @@ from collections.abc import Callable
 from typing import Any
 
 from numba import types
-from numba.core import ir
+from numba.core import cgutils, ir
 from numba.core.compiler import CompilerBase, DefaultPassBuilder
 from numba.core.compiler_lock import global_compiler_lock as compiler_lock
 from numba.core.compiler_machinery import FunctionPass, register_pass
 from numba.core.errors import UnsupportedError
 from numba.core.typed_passes import PreLowerStripPhis
+from numba.np.arrayobj import make_array, populate_array
 from numba.np.unsafe.ndarray import to_fixed_tuple
 
-__all__ = ["Compiler", "cache_on_disk", "compiler_lock", "return_type", "to_fixed_tuple"]
+__all__ = ["Compiler", "cache_on_disk", "compiler_lock", "declare_function", "reinterpreted",
+           "return_type", "to_fixed_tuple"]  # fmt: skip
+
+declare_function = cgutils.get_or_insert_function
 
 if hasattr(os, "register_at_fork"):  # a child must not inherit the lock from a compiling thread
     os.register_at_fork(
@@ -33,6 +37,22 @@ def return_type(compiled: Any, argument_types: tuple) -> Any:
     """Compile a jitted function for these types, and give the type of its result."""
     template = compiled.get_call_template(argument_types, {})[0]
     return template.cases[-1].return_type
+
+
+def reinterpreted(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    """An intrinsic's code, which sees each run along an array's last axis as one item."""
+    source = make_array(signature.args[0])(context, builder, arguments[0])
+    target = make_array(signature.return_type)(context, builder)
+    strides = cgutils.unpack_tuple(builder, source.strides)[:-1]
+    populate_array(
+        target,
+        data=builder.bitcast(source.data, target.data.type),
+        shape=cgutils.unpack_tuple(builder, source.shape)[:-1],
+        strides=strides,
+        itemsize=strides[-1],
+        meminfo=None,
+    )
+    return target._getvalue()
 
 
 class Compiler(CompilerBase):

@@ -58,6 +58,9 @@ class Batch(NamedTuple):
             lam=square * self.lam, mu=factor * self.mu, sigma2=square * self.sigma2
         )
 
+    def weighted(self, weight: NDArray) -> Batch:
+        return self._replace(weight=weight)
+
     def channel(self, c: int) -> Batch:
         """The c-th mode of every block."""
         return self._replace(lam=self.lam[c : c + 1], mu=self.mu[c : c + 1])

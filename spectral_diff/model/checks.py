@@ -144,7 +144,8 @@ def psf(value: ArrayIn, spatial: tuple[int, ...]) -> NDArray:
         raise ValueError(
             f"psf has {result.ndim} axes, but the image's spatial shape is {spatial}. "
             "Give it one axis per spatial axis (the ready ones take `ndim`), and none for "
-            "`channel_axis`. A PSF per channel needs independent channels: solve each on its own."
+            "`channel_axis`. For a PSF per channel, use sd.ops.Blur(psfs, channel_axis=...) in "
+            "Problem.from_operator; `deblur` takes one channel at a time."
         )
     if result.ndim < len(spatial):
         raise ValueError(

@@ -16,7 +16,8 @@ _TINY = 1e-300
 class CoupledLaw(NamedTuple):
     """N(offset + gain·v, root·rootᴴ) in each block. It has the methods that errors ask of a law.
 
-    `offset` is (C, n), `gain` is (C, C, n) and `root` is (C, k, n), for any k.
+    `offset` is (C, n), `gain` is (C, m, n) and `root` is (C, k, n), for any k. `evidence` is the
+    variances (m, n) of independent observations, or a root (m, m, n) of their covariance.
     """
 
     offset: NDArray
@@ -32,7 +33,7 @@ class CoupledLaw(NamedTuple):
         if vectors is None:
             return cls(offset, np.eye(len(gain))[..., None] * gain, root)
         turned_gain = bases.product(vectors * gain, bases.adjoint(vectors))
-        return cls(_times(vectors, offset), turned_gain, root)
+        return cls(bases.times(vectors, offset), turned_gain, root)
 
     def minus(self, other: CoupledLaw) -> CoupledLaw:
         return CoupledLaw(self.offset - other.offset, self.gain - other.gain, self.root)
@@ -43,18 +44,29 @@ class CoupledLaw(NamedTuple):
         return CoupledLaw(np.where(kept, self.offset, 0), gain, np.where(rows, self.root, 0))
 
     def widened(self, other: CoupledLaw, evidence: NDArray) -> CoupledLaw:
-        added = other.gain * np.sqrt(evidence)
+        added = other._scatter(evidence)
         return self._replace(root=np.concatenate([self.root, added], axis=1))
 
     def bias(
         self, other: CoupledLaw, v: NDArray, evidence: NDArray | None
     ) -> tuple[NDArray, NDArray]:
         gap = self.minus(other)
-        shift = gap.offset + _times(gap.gain, v)
+        shift = gap.offset + bases.times(gap.gain, v)
         squares = power(shift)
         if evidence is not None:
-            squares += (power(gap.gain) * evidence).sum(axis=1)
+            squares += power(gap._scatter(evidence)).sum(axis=1)
         return shift, np.fmin(squares, np.inf)
+
+    def _scatter(self, evidence: NDArray) -> NDArray:
+        """A root of the covariance of its mean, over the observations."""
+        if evidence.ndim == 3:
+            return bases.product(self.gain, evidence)
+        return self.gain * np.sqrt(evidence)
+
+    def turned(self, turn: NDArray) -> CoupledLaw:
+        """The law of turn·x."""
+        gain = bases.product(turn, self.gain)
+        return CoupledLaw(bases.times(turn, self.offset), gain, bases.product(turn, self.root))
 
     def squared_spread(self, other: CoupledLaw) -> NDArray:
         return np.fmin(squared_bures(self.root, other.root), np.inf)
@@ -94,10 +106,6 @@ def squared_bures(one: NDArray, other: NDArray) -> NDArray:
     matched = bases.product(wide, left)
     unmatched = wide - bases.product(matched, bases.adjoint(left))
     return power(turned - matched).sum(axis=1) + power(unmatched).sum(axis=1)
-
-
-def _times(matrices: NDArray, vectors: NDArray) -> NDArray:
-    return bases.product(matrices, vectors[:, None])[:, 0]
 
 
 def _norm(matrices: NDArray) -> NDArray:

@@ -9,6 +9,8 @@ from numpy.typing import NDArray
 from spectral_diff.engine import basis as bases
 from spectral_diff.engine.arrays import power
 from spectral_diff.model import checks
+from spectral_diff.model.blocks.distance import squared_distance
+from spectral_diff.model.blocks.gaussian import BlockGaussian
 from spectral_diff.model.coupled import squared_bures
 from spectral_diff.model.fourier import Fourier
 from spectral_diff.model.gaussian import Gaussian
@@ -17,13 +19,16 @@ from spectral_diff.model.tiling import cut, weighted_sum
 
 def wasserstein(first: Gaussian, second: Gaussian) -> float:
     """W₂ between two Gaussians of one shape, in their units: not squared, not per pixel."""
-    one = checks.instance(first, "first", Gaussian).fourier
-    other = checks.instance(second, "second", Gaussian).fourier
-    if one.grid != other.grid:
+    checks.instance(first, "first", Gaussian)
+    if first.grid != checks.instance(second, "second", Gaussian).grid:
         raise ValueError(
             f"first and second must have one shape and channel_axis, got {first} and {second}. "
             "Build both on the same layout."
         )
+    if isinstance(first, BlockGaussian) or isinstance(second, BlockGaussian):
+        return math.sqrt(squared_distance(first, second))
+    one = first.fourier
+    other = second.fourier
     aligned = bases.same(one.basis, other.basis)
     squares = partial(_in_one_basis if aligned else _in_two_bases, one, other)
     tiling = one.grid.tiling(matrices=not aligned)

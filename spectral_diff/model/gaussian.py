@@ -7,15 +7,21 @@ from functools import partial
 import numpy as np
 from numpy.typing import NDArray
 
+from spectral_diff.engine import basis as bases
 from spectral_diff.engine.noise import Seed
 from spectral_diff.model import checks, halves, priors, textures
 from spectral_diff.model.checks import ArrayIn
 from spectral_diff.model.fourier import Fourier
 from spectral_diff.model.frozen import Frozen, read_only
+from spectral_diff.model.grid import Grid
+from spectral_diff.model.tiling import Part, cut
 
 
 class Gaussian(Frozen):
-    """An immutable Gaussian on signals, images or volumes, with a periodic, stationary covariance.
+    """An immutable Gaussian on signals, images or volumes, with a periodic covariance.
+
+    Priors are stationary, and so are posteriors and laws under one blur. Under other operators,
+    those repeat with the operator's `cell`, and have no `spectrum`.
 
     Args:
         spectrum: The covariance's eigenvalues, laid out as `np.fft.fftn` does, with 1, 2 or 3
@@ -108,14 +114,23 @@ class Gaussian(Frozen):
         return cls.of(priors.matern(shape, length, smoothness, std, mean))
 
     @property
+    def grid(self) -> Grid:
+        return self.fourier.grid  # for the layers, not for users
+
+    @property
+    def cell(self) -> tuple[int, ...]:
+        """The pixels, along each spatial axis, after which the covariance repeats."""
+        return (1,) * len(self.grid.spatial)
+
+    @property
     def shape(self) -> tuple[int, ...]:
         """The shape of one image."""
-        return self.fourier.grid.shape
+        return self.grid.shape
 
     @property
     def channel_axis(self) -> int | None:
         """The axis of the channels, counted from 0, or None."""
-        return self.fourier.grid.channel_axis
+        return self.grid.channel_axis
 
     @property
     def dtype(self) -> np.dtype:
@@ -131,7 +146,7 @@ class Gaussian(Frozen):
 
     @property
     def std(self) -> NDArray:
-        """Each pixel's standard deviation, as a read-only image; it is one number per channel."""
+        """Each pixel's standard deviation, as a read-only image that repeats with the `cell`."""
         if "_std" not in vars(self):
             self._set(_std=np.sqrt(np.maximum(self.fourier.variance(), 0)).astype(self.dtype))
         return self.fourier.grid.constant(vars(self)["_std"])
@@ -160,8 +175,15 @@ class Gaussian(Frozen):
 
     def sample(self, n: int | None = None, *, rng: Seed = None) -> NDArray:
         """One image, or `n` on a new first axis. `rng` takes what `np.random.default_rng` takes."""
-        images = self.fourier.sample(1 if n is None else checks.count(n, "n"), rng)
+        images = self._samples(1 if n is None else checks.count(n, "n"), rng)
         return images[0] if n is None else images
+
+    def _samples(self, count: int, rng: Seed) -> NDArray:
+        return self.fourier.sample(count, rng)
+
+    def roots(self, part: Part) -> NDArray:
+        # For the layers, not for users: roots (n, k, B) of the covariances of a cell's planes.
+        return bases.factor(cut(self.fourier.basis, part), self.fourier.lam[:, part])
 
     def __getstate__(self) -> dict:
         return {"fourier": self.fourier}

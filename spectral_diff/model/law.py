@@ -70,6 +70,10 @@ class LinearLaw(NamedTuple):
         """The weighted sum of the variances in each channel, for modes along `basis`."""
         return bases.by_channel(basis, self.variance, weight)
 
+    def log_volume(self, kept: NDArray) -> NDArray:
+        """Each block's log det of the covariance of its `kept` modes."""
+        return np.log(self.variance).sum(axis=0, where=kept)
+
     def surprise(self, error: LinearLaw, shift: NDArray, kept: NDArray) -> NDArray:
         """Each block's E eᴴ Σ⁻¹ e + log det Σ on the `kept` modes, where Σ is the covariance.
 

@@ -1,24 +1,29 @@
-"""The deblurring problem and its exact posterior."""
+"""An inverse problem and its exact posterior. Here the operator is one blur; see also `blocks`."""
 
+import copy
 import math
-import operator
-from functools import partial
+from functools import partial, reduce
+from operator import imul
 
 import numpy as np
 from numpy.typing import NDArray
 
 from spectral_diff.engine import fft
-from spectral_diff.engine.arrays import clear_below, magnitude, power, scaled
+from spectral_diff.engine.arrays import power, scaled
 from spectral_diff.engine.memory import require_memory
 from spectral_diff.engine.noise import Seed, Streams, normal
 from spectral_diff.engine.pool import CHUNK, chunks, each
 from spectral_diff.model import checks, halves
+from spectral_diff.model import transfer as transfers
 from spectral_diff.model.batch import Batch
+from spectral_diff.model.blocks.stages import Blurring
 from spectral_diff.model.checks import ArrayIn
-from spectral_diff.model.eigen import round_off
 from spectral_diff.model.fourier import Fourier
 from spectral_diff.model.frozen import Frozen, read_only
 from spectral_diff.model.gaussian import Gaussian
+from spectral_diff.model.grid import Grid
+from spectral_diff.model.law import LinearLaw
+from spectral_diff.model.ops import Blur, Operator
 from spectral_diff.model.tiling import Part
 
 LARGEST_UNSCALED = 10.0  # the root mean square pixel up to which data_range may be left out
@@ -27,7 +32,8 @@ LARGEST_UNSCALED = 10.0  # the root mean square pixel up to which data_range may
 class Problem(Frozen):
     """Recover x ~ prior from v = psf ⋆ x + σ n, where n is white noise.
 
-    The convolution is `scipy.ndimage.convolve(x, psf, mode="wrap")`.
+    The convolution is `scipy.ndimage.convolve(x, psf, mode="wrap")`. `from_operator` takes other
+    operators A in its place.
 
     Args:
         prior: The law of x.
@@ -58,10 +64,35 @@ class Problem(Frozen):
         peak: float | None = None,
     ) -> None:
         self._begin(prior, sigma, data_range, peak)
-        spatial = prior.fourier.grid.spatial
-        psf = checks.psf(psf, spatial)
-        h = fft.multiplier(psf, spatial)
-        self._finish(h, psf, psf.sum() if psf.min() >= 0 else magnitude(h))
+        psf = checks.psf(psf, prior.grid.spatial)
+        self._finish(transfers.of_psf(psf, prior.grid), psf)
+
+    @staticmethod
+    def from_operator(
+        prior: Gaussian,
+        operator: Operator,
+        sigma: float,
+        data_range: float | None = None,
+        *,
+        peak: float | None = None,
+    ) -> Problem:
+        """For v = A x + σ n, with A from `sd.ops`: super-resolution, inpainting, colourisation."""
+        from spectral_diff.model.blocks.problem import BlockProblem
+
+        problem = Problem.__new__(Problem)
+        problem._begin(prior, sigma, data_range, peak)
+        if not isinstance(operator, Operator):
+            raise TypeError(
+                f"operator must come from sd.ops, got {type(operator).__name__}. Wrap a PSF in "
+                "sd.ops.Blur, or a mask in sd.ops.Mask."
+            )
+        pipeline = operator.on(prior.grid)
+        blurs = [x for x in pipeline.stages if isinstance(x, Blurring) and len(x.psfs) == 1]
+        if len(blurs) < len(pipeline.stages):
+            return BlockProblem.of(problem, operator, pipeline)
+        h = reduce(np.multiply, (blur.h[0] for blur in blurs))
+        problem._finish(h, blurs[0].psfs[0] if len(blurs) == 1 else None)
+        return problem
 
     @classmethod
     def from_transfer(
@@ -83,18 +114,18 @@ class Problem(Frozen):
                 f"transfer must have the prior's spatial shape, {grid.spatial}; got "
                 f"{values.shape}. Leave `channel_axis` out; pass a PSF to `Problem`."
             )
+        transfers.refuse_one_sided_mask(values)
         h, top = halves.fold(grid, values, "transfer")
         if not top:
             raise ValueError("transfer is zero everywhere. Pass a non-zero one.")
-        problem._finish(h.astype(complex, copy=False), None, top)
+        problem._finish(transfers.with_exact_zeros(h.astype(complex, copy=False), grid, top), None)
         return problem
 
     def like(
         self, prior: Gaussian, sigma: float, data_range: float | None, peak: float | None = None
     ) -> Problem:
-        problem = Problem.__new__(Problem)  # for a prior of this grid and type; h is shared
+        problem = copy.copy(self)  # for a prior of this grid and type; the operator is shared
         problem._begin(prior, sigma, data_range, peak)
-        problem._set(h=self.h, _psf=self._psf)
         return problem
 
     def _begin(
@@ -108,13 +139,28 @@ class Problem(Frozen):
             peak = checks.scale(peak, "peak")
         self._set(prior=prior, sigma=checks.scale(sigma, "sigma"), _range=data_range, _peak=peak)
 
-    def _finish(self, h: NDArray, psf: NDArray | None, largest: float) -> None:
-        """Make the zeros of h exact. It is computed in float64, so that they can be told."""
-        floor = (round_off(h.dtype) * largest) ** 2
-        self.prior.fourier.grid.tiling(4 * CHUNK).map(lambda x: clear_below(x, floor), h)
+    def _finish(self, h: NDArray, psf: NDArray | None) -> None:
         if self.prior.dtype == np.float32:
             h = scaled(h, dtype=np.complex64)
         self._set(h=h, _psf=psf)
+
+    @property
+    def operator(self) -> Operator:
+        """A."""
+        return Blur(self.psf)
+
+    @property
+    def cell(self) -> tuple[int, ...]:
+        """The pixels, along each spatial axis, after which the operator repeats."""
+        return self.prior.cell
+
+    @property
+    def modes(self) -> Fourier:
+        return self.prior.fourier  # for the layers: what takes x to its modes, and back
+
+    @property
+    def observed(self) -> Grid:
+        return self.prior.grid  # for the layers: the grid of v
 
     @property
     def psf(self) -> NDArray:
@@ -161,26 +207,36 @@ class Problem(Frozen):
             frequencies=part,
         )
 
+    def observation(self, v: ArrayIn, name: str = "v") -> NDArray:
+        # For the layers, not for users: v, once it is checked.
+        _refuse_low_resolution(np.shape(v) if hasattr(v, "shape") else (), self.prior.shape, name)
+        return self.prior.grid.check(v, name, copies=3)
+
     def analyse(self, v: ArrayIn, name: str = "v") -> NDArray:
-        prior = self.prior.fourier
-        return prior.analyse(prior.grid.check(v, name, copies=3))
+        return self.modes.analyse(self.observation(v, name))
 
     def blur(self, x: ArrayIn) -> NDArray:
-        """Ax, the blurred image without noise."""
+        """Ax: the observation without its noise, whatever the operator."""
         grid = self.prior.fourier.grid
-        return grid.filter(grid.check(x, "x"), operator.imul, self.h)
+        return grid.filter(grid.check(x, "x"), imul, self.h)
 
     def adjoint(self, v: ArrayIn) -> NDArray:
-        """Aᵀv, the image blurred by the flipped PSF."""
+        """Aᵀv. For a blur, that is v blurred by the flipped PSF."""
         grid = self.prior.fourier.grid
-        return grid.filter(grid.check(v, "v"), operator.imul, lambda part: self.h[part].conj())
+        return grid.filter(self.observation(v), imul, lambda part: self.h[part].conj())
+
+    def of_constant(self, level: float) -> NDArray:
+        return level * self.h[0].real  # for the layers: Ax for a constant x, which may broadcast
 
     def observe(self, x: ArrayIn, *, rng: Seed = None) -> NDArray:
-        """An observation Ax + σ n."""
-        v = self.blur(x)
-        pixels = self.prior.fourier.grid.channels_first(v).reshape(-1)
+        """An observation Ax + σ n. Values that a mask hides are zero."""
+        return self._with_noise(self.blur(x), rng)
+
+    def _with_noise(self, v: NDArray, rng: Seed) -> NDArray:
+        stack = np.ascontiguousarray(self.observed.channels_first(v))
+        pixels = stack.reshape(-1)
         each(partial(self._add_noise, Streams(rng), pixels), chunks(len(pixels), 2 * CHUNK))
-        return v
+        return self.observed.as_given(stack)
 
     def _add_noise(self, streams: Streams, pixels: NDArray, run: slice) -> None:
         pixels[run] += self.sigma * normal(streams(run.start), pixels[run].shape)
@@ -193,5 +249,48 @@ class Problem(Frozen):
         # For the layers, not for users: the posterior given the modes v, which are overwritten.
         return self.prior.fourier.given(v, lambda part: self.batch(part).posterior())
 
+    def laws(self) -> Laws:
+        return Laws(self)  # for the layers, not for users
+
     def __repr__(self) -> str:
         return f"Problem(shape={self.prior.shape}, sigma={self.sigma:g})"
+
+
+class Laws:
+    """Room for a linear law on every mode of a problem."""
+
+    def __init__(self, problem: Problem) -> None:
+        self._problem = problem
+        prior = problem.prior.fourier
+        require_memory(5 * prior.lam.nbytes, f"The law of shape {prior.grid.shape}")
+        self._offset = prior.mu.apply(np.empty_like)
+        self._gain = np.empty(prior.lam.shape, np.result_type(prior.lam, 1j))
+        self._variance = np.empty_like(prior.lam)
+
+    def put(self, part: slice, law: LinearLaw) -> None:
+        self._offset.put(part, law.offset)
+        self._gain[:, part] = law.gain
+        self._variance[:, part] = law.variance
+
+    def given(self, v: ArrayIn) -> Gaussian:
+        problem = self._problem
+        return Gaussian.of(problem.prior.fourier.given(problem.analyse(v), self._at))
+
+    def _at(self, part: slice) -> LinearLaw:
+        return LinearLaw(self._offset.at(part), self._gain[:, part], self._variance[:, part])
+
+
+def _refuse_low_resolution(found: tuple[int, ...], shape: tuple[int, ...], name: str) -> None:
+    """An observation whose sides divide the prior's was decimated, or has lost its colours."""
+    found = tuple(found)[-len(shape) :]
+    if (
+        len(found) == len(shape)
+        and found != shape
+        and all(found)
+        and not np.mod(shape, found).any()
+    ):
+        raise ValueError(
+            f"{name} must have the prior's shape, {shape}, got {found}. If it is of lower "
+            "resolution, use Problem.from_operator with sd.ops.Decimate(factor) @ sd.ops.Blur(psf); "
+            "if it has fewer channels, with sd.ops.Mix. Otherwise build the prior at this shape."
+        )

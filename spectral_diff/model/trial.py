@@ -1,14 +1,15 @@
 """Judging a linear law against the true problem, which need not be the one that it was made for."""
 
+import math
 from typing import Any, NamedTuple
 
+import numpy as np
 from numpy.typing import NDArray
 
 from spectral_diff.engine import basis as bases
 from spectral_diff.model import checks
-from spectral_diff.model.batch import Batch
+from spectral_diff.model.blocks.problem import BlockProblem
 from spectral_diff.model.coupled import CoupledLaw
-from spectral_diff.model.law import LinearLaw
 from spectral_diff.model.problem import Problem
 from spectral_diff.model.support import support
 from spectral_diff.model.tiling import Part, cut, weighted_sum
@@ -46,17 +47,17 @@ class Trial(NamedTuple):
         v: The observation, along those of `truth`. None stands for all that the truth can make.
     """
 
-    believed: Batch
-    truth: Batch
+    believed: Any
+    truth: Any
     turn: NDArray | None = None
     v: NDArray | None = None
 
     def blocks(self, run: slice) -> Trial:
         """The trial on a run of its blocks."""
         batches = self.believed.blocks(run), self.truth.blocks(run)
-        return Trial(*batches, cut(self.turn, run), cut(self.v, run))
+        return type(self)(*batches, cut(self.turn, run), cut(self.v, run))
 
-    def turned(self, law: LinearLaw) -> Law:
+    def turned(self, law: Any) -> Law:
         """A law of the believed modes, as one of the true modes."""
         return law if self.turn is None else CoupledLaw.of(law, self.turn)
 
@@ -85,17 +86,30 @@ class Trial(NamedTuple):
         return weighted_sum(self.errors(law, reference).squares, self.truth.weight)
 
 
+class BlockTrial(Trial):
+    """The same for two `BlockBatch`es. `v` has the observed planes' coefficients."""
+
+    def turned(self, law: Any) -> Law:
+        return law.factored() if self.turn is None else law.factored().turned(self.turn)
+
+    def target(self, abar: float = 1.0, u: float = 0.0) -> Law:
+        law = self.truth.posterior()
+        return (law.noised(abar, u) if u else law).factored()
+
+
 class Trials:
     """A source of a `Trial` for any part, in the units of the believed problem's chains."""
 
     def __init__(
         self, problem: Problem, truth: Problem | None, v: checks.ArrayIn | None = None
     ) -> None:
-        self.believed = Scaled(problem)
-        self.truth = self.believed
         if truth is not None:
-            self.truth = Scaled(_same_layout(problem, truth), self.believed.unit)
-        self.coupled = not bases.same(self.believed.basis, self.truth.basis)
+            problem, truth = _on_the_same_blocks(problem, truth)
+        self.believed = Scaled(problem)
+        self.truth = self.believed if truth is None else Scaled(truth, self.believed.unit)
+        priors = problem.prior.fourier, self.truth.problem.prior.fourier
+        self.coupled = not bases.same(*(prior.basis for prior in priors))
+        self._kind = BlockTrial if isinstance(problem, BlockProblem) else Trial
         self.v = None if v is None else self.truth.analyse(v)
 
     @property
@@ -110,11 +124,11 @@ class Trials:
             own = bases.vectors(cut(self.believed.basis, part), *truth.lam.shape)
             true = bases.vectors(cut(self.truth.basis, part), *truth.lam.shape)
             turn = bases.product(bases.adjoint(true), own)
-        return Trial(believed, truth, turn, cut(self.v, part))
+        return self._kind(believed, truth, turn, cut(self.v, part))
 
 
-def _same_layout(problem: Problem, truth: Problem) -> Problem:
-    believed = problem.prior
+def _on_the_same_blocks(problem: Problem, truth: Problem) -> tuple[Problem, Problem]:
+    believed = checks.instance(problem, "problem", Problem).prior
     true = checks.instance(truth, "truth", Problem).prior
     if believed.fourier.grid != true.fourier.grid:
         raise ValueError(
@@ -122,4 +136,15 @@ def _same_layout(problem: Problem, truth: Problem) -> Problem:
             f"{believed.channel_axis}; got {true.shape} with channel_axis={true.channel_axis}. "
             "Build both priors on the same layout."
         )
-    return truth
+    if not isinstance(problem, BlockProblem) and not isinstance(truth, BlockProblem):
+        return problem, truth
+    cell = tuple(map(math.lcm, problem.cell, truth.cell, strict=True))
+    one, other = (BlockProblem.on_cell(x, cell) for x in (problem, truth))
+    same_values = np.array_equal(one.pipeline.seen, other.pipeline.seen)
+    if one.observed != other.observed or not same_values:
+        raise ValueError(
+            f"truth must observe the same values as the problem, but {problem.operator} gives shape "
+            f"{one.observed.shape}, and {truth.operator} gives {other.observed.shape}. Keep the "
+            "factors and masks; the prior, the PSFs, the mixing and σ may differ."
+        )
+    return one, other

@@ -17,11 +17,11 @@ from spectral_diff.engine.memory import require_memory
 from spectral_diff.engine.noise import Seed
 from spectral_diff.model import checks
 from spectral_diff.model.batch import Batch
+from spectral_diff.model.blocks.problem import BlockProblem
 from spectral_diff.model.checks import ArrayIn
 from spectral_diff.model.gaussian import Gaussian
 from spectral_diff.model.law import LinearLaw
-from spectral_diff.model.means import Means
-from spectral_diff.model.problem import Problem
+from spectral_diff.model.problem import Laws, Problem
 from spectral_diff.model.tiling import place
 from spectral_diff.model.units import Scaled
 from spectral_diff.samplers.noises import ModeNoise
@@ -42,21 +42,11 @@ class Solution:
     """A sampler's recursion on one problem, after which any observation costs only FFTs."""
 
     problem: Problem
-    _offset: Means
-    _gain: NDArray
-    _variance: NDArray
+    _laws: Laws
 
     def law(self, v: ArrayIn) -> Gaussian:
         """The exact law of the chain's output, for the observation v."""
-        return Gaussian.of(self.problem.prior.fourier.given(self.problem.analyse(v), self._at))
-
-    def _at(self, part: slice) -> LinearLaw:
-        return LinearLaw(self._offset.at(part), self._gain[:, part], self._variance[:, part])
-
-    def _put(self, part: slice, law: LinearLaw) -> None:
-        self._offset.put(part, law.offset)
-        self._gain[:, part] = law.gain
-        self._variance[:, part] = law.variance
+        return self._laws.given(v)
 
 
 class Affine(Sampler):
@@ -94,13 +84,10 @@ class Affine(Sampler):
         """
         scaled = Scaled(problem)
         backend = self.backend(problem, device).surveyed(scaled)
-        prior = problem.prior.fourier
-        require_memory(5 * prior.lam.nbytes, f"The law of shape {prior.grid.shape}")
-        gain = np.empty(prior.lam.shape, np.result_type(prior.lam, 1j))
-        solution = Solution(problem, prior.mu.apply(np.empty_like), gain, np.empty_like(prior.lam))
-        laws = partial(self._law, backend, scaled)
-        backend.tiling(prior.grid).map(solution._put, place, laws, label=self.name)
-        return solution
+        laws = problem.laws()
+        source = partial(self._law, backend, scaled)
+        backend.tiling(scaled.grid).map(laws.put, place, source, label=self.name)
+        return Solution(problem, laws)
 
     def law(self, problem: Problem, v: ArrayIn, *, device: str = "cpu") -> Gaussian:
         """The exact law of the chain's output. `solve` keeps the recursion; this keeps nothing.
@@ -108,6 +95,9 @@ class Affine(Sampler):
         Raises:
             DivergenceError: If the chain blows up.
         """
+        if isinstance(problem, BlockProblem):  # its covariances are most of what `solve` keeps
+            problem.observation(v)
+            return self.solve(problem, device=device).law(v)
         scaled = Scaled(problem)
         backend = self.backend(problem, device).surveyed(scaled)
         modes = problem.analyse(v)
@@ -122,7 +112,7 @@ class Affine(Sampler):
             raise self.divergence()
         return scaled.law(outcome.law)
 
-    def _require_stable(self, kernel: ScalarKernel, scaled: Scaled) -> None:
+    def _require_stable(self, kernel: Backend, scaled: Scaled) -> None:
         kernel = kernel.surveyed(scaled)
         tiling = kernel.tiling(scaled.grid)
         tiling.map(lambda law: None, partial(self._law, kernel, scaled), label=self.name)
@@ -134,6 +124,11 @@ class Affine(Sampler):
 
         It jumps from each time to the next with the exact joint law, and takes no step between.
         """
+        if isinstance(problem, BlockProblem):
+            raise TypeError(
+                f"snapshots jumps between times one frequency at a time, but {problem.operator} "
+                "ties frequencies together. Call `step` in a loop, and keep the states you want."
+            )
         scaled = Scaled(problem)
         v = scaled.analyse(v)
         steps = len(self.schedule)

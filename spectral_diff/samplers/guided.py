@@ -6,12 +6,17 @@ from typing import Any, ClassVar
 
 from numpy.typing import NDArray
 
+from spectral_diff.backends.blocks.kernel import BlockKernel
+from spectral_diff.backends.blocks.steps import Steps
 from spectral_diff.backends.rules.guidance import Guidance, gain_rule, step_rule
+from spectral_diff.backends.rules.program import compile_rule
+from spectral_diff.backends.rules.recursion import gpu_for
 from spectral_diff.backends.rules.rule import Function, Rule
+from spectral_diff.engine.arrays import magnitude
 from spectral_diff.model.checks import ArrayIn
 from spectral_diff.model.problem import Problem
 from spectral_diff.model.units import Scaled
-from spectral_diff.samplers.affine import Affine
+from spectral_diff.samplers.affine import Affine, exact_start
 from spectral_diff.samplers.sampler import Params
 from spectral_diff.samplers.schedule import Schedule
 from spectral_diff.samplers.solvers import DDPM, Solver
@@ -62,6 +67,22 @@ class Guided(Affine):
         noise = self._table[:-1, self._fields.index("solver_c")]  # no step amplifies the last one's
         return bool((noise > 1e-4).all())
 
+    def _on_blocks(self, problem: Problem, device: str) -> BlockKernel:
+        if gpu_for(device) is not None:
+            raise ValueError(
+                f'Only one blur runs on a GPU, not {problem.operator}. Pass device="cpu".'
+            )
+        if self._start is not None and self._start.function is not exact_start:
+            raise TypeError(
+                f"{self._start} is for one frequency under one blur, but {problem.operator} ties "
+                "frequencies together. Start from white noise, or pass start=sd.exact_start."
+            )
+        sigma2 = (problem.sigma / problem.data_range) ** 2
+        steps = Steps(compile_rule(self._rule, self._fields), self._table, sigma2)
+        if not self._rule.built_in:
+            steps.require_affine(magnitude(problem.prior.fourier.lam) / problem.data_range**2)
+        return BlockKernel(steps, exact_start=self._start is not None)
+
     @property
     def weight(self) -> Any:
         """The guidance weight: a number, or one per step."""
@@ -70,8 +91,10 @@ class Guided(Affine):
     def score(self, problem: Problem, v: ArrayIn, y: ArrayIn, t: int) -> NDArray:
         """The guided score s_t at the image y, as a gradient in the image's units."""
         scaled = Scaled(problem)
-        score = partial(Guidance(self.backend(problem)).score, self._row(t))
-        modes = scaled.analyse(y, "y")
+        kernel = self.backend(problem)
+        guidance = kernel if isinstance(kernel, BlockKernel) else Guidance(kernel)
+        score = partial(guidance.score, self._row(t))
+        modes = scaled.state(y)
         scaled.grid.tiling().fill(modes, score, scaled.batch, modes, scaled.analyse(v))
         return self._image(scaled.synthesise(modes, power=-1))
 

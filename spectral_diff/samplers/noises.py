@@ -12,6 +12,7 @@ from spectral_diff.engine.noise import Seed, Streams, normal, white
 from spectral_diff.engine.pool import CHUNK, chunks
 from spectral_diff.engine.progress import progress
 from spectral_diff.model import checks
+from spectral_diff.model.blocks.problem import BlockProblem
 from spectral_diff.model.checks import ArrayIn
 from spectral_diff.model.fourier import Fourier
 from spectral_diff.model.problem import Problem
@@ -44,6 +45,10 @@ class ImageNoise:
         for c in range(self.modes.shape[1]):
             yield Piece(c, self.first, self.modes[:, c, part], ones)
 
+    def together(self, part: Any) -> Iterator[tuple[int, NDArray]]:
+        """Runs of noises (k, C, n) on all channels at once, each with the number of its first."""
+        yield self.first, self.modes[..., part]
+
 
 class ModeNoise:
     """Noises that each part draws for itself, with no transform.
@@ -70,6 +75,14 @@ class ModeNoise:
                 z = normal(generator, (run.stop - run.start, len(scale)), complex)
                 yield Piece(c, run.start, z, scale)
 
+    def together(self, part: Any) -> Iterator[tuple[int, NDArray]]:
+        scale = self.tiling.noise_scale(part)
+        generator = self._streams(part.start)
+        for run in _start_and_steps(self._steps, 2 * CHUNK // (self._channels * len(scale))):
+            z = normal(generator, (run.stop - run.start, self._channels, len(scale)), complex)
+            z *= scale
+            yield run.start, z
+
     def endless(self, part: Any) -> Iterator[NDArray]:
         """One white noise (C, n) after another."""
         scale = self.tiling.noise_scale(part)
@@ -95,20 +108,22 @@ def whole_run(
                 f"and one for each step; got {given.shape}."
             )
     if given is not None or as_images:
-        return _images(prior, steps, Streams(rng), given, label)
-    tiling = prior.grid.tiling(min(max(2**20 // steps, 8), 8192))
-    return (noise for noise in [ModeNoise(tiling, prior.grid.channels, rng, steps, label)])
+        return _images(problem, steps, Streams(rng), given, label)
+    grid = problem.modes.grid
+    by_mode = None if isinstance(problem, BlockProblem) else min(max(2**20 // steps, 8), 8192)
+    return (x for x in [ModeNoise(grid.tiling(by_mode), grid.channels, rng, steps, label)])
 
 
 def _images(
-    prior: Fourier, steps: int, streams: Streams, given: NDArray | None, label: str
+    problem: Problem, steps: int, streams: Streams, given: NDArray | None, label: str
 ) -> Generator[Noise]:
-    shape = prior.grid.shape
+    shape = problem.prior.shape
+    modes = problem.modes
     with progress(label, steps + 1) as report:
         for run in _start_and_steps(steps, 4 * CHUNK // math.prod(shape)):
             count = run.stop - run.start
             images = white(streams, run.start, (count, *shape)) if given is None else given[run]
-            yield ImageNoise(prior.grid.tiling(), run.start, prior.analyse(images))
+            yield ImageNoise(modes.grid.tiling(), run.start, modes.analyse(images))
             report(run.stop)
 
 
@@ -116,15 +131,14 @@ def one_step(
     problem: Problem, row: int, rng: Seed, given: ArrayIn | None, dtype: np.dtype
 ) -> ImageNoise:
     """The noise of the step in this row of the table: the image `given`, or else one drawn."""
-    prior = problem.prior.fourier
-    grid = prior.grid
+    grid = problem.modes.grid
     if given is None:
-        ones = np.broadcast_to(np.ones((), dtype), prior.lam.shape)
+        ones = np.broadcast_to(np.ones((), dtype), (grid.channels, grid.size))
         modes = Fourier.build(grid, ones, None, 0.0).draw(1, rng)
     else:
-        image = grid.check(given, "noise")
+        image = problem.prior.grid.check(given, "noise")
         _require_one(rng)
-        modes = prior.analyse(image[None])
+        modes = problem.modes.analyse(image[None])
     return ImageNoise(grid.tiling(), row + 1, modes)
 
 

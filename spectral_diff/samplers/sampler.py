@@ -11,6 +11,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from spectral_diff.backends.blocks.kernel import BlockKernel
 from spectral_diff.backends.interface import DivergenceError
 from spectral_diff.backends.rules.kernel import ScalarKernel
 from spectral_diff.backends.rules.program import compile_rule
@@ -21,6 +22,7 @@ from spectral_diff.engine.console import printable
 from spectral_diff.engine.noise import Seed
 from spectral_diff.model import checks
 from spectral_diff.model.batch import Batch
+from spectral_diff.model.blocks.problem import BlockProblem
 from spectral_diff.model.checks import ArrayIn
 from spectral_diff.model.frozen import Frozen, read_only
 from spectral_diff.model.problem import Problem
@@ -133,8 +135,9 @@ class Sampler(Frozen):
         other._change(changes)
         return other
 
-    def backend(self, problem: Problem, device: str = "cpu") -> ScalarKernel:
-        checks.instance(problem, "problem", Problem)
+    def backend(self, problem: Problem, device: str = "cpu") -> Any:
+        if isinstance(checks.instance(problem, "problem", Problem), BlockProblem):
+            return self._on_blocks(problem, device)
         return ScalarKernel(
             step=compile_rule(self._rule, self._fields, *self._lifts),
             start_rule=None if self._start is None else compile_rule(self._start, self._fields),
@@ -143,6 +146,13 @@ class Sampler(Frozen):
             noisy=self._noisy,
             cut=self._cut(problem),
             gpu=gpu_for(device),
+        )
+
+    def _on_blocks(self, problem: Problem, device: str) -> BlockKernel:
+        raise TypeError(
+            f"{self.name} is a scalar rule for one frequency under one blur, but {problem.operator} "
+            "ties frequencies together. Use DPS, PiGDM, CGDM or a `Guided` covariance; or write "
+            "the step on matrices, with `sd.dense.Affine`."
         )
 
     def run(
@@ -167,7 +177,7 @@ class Sampler(Frozen):
         as_images = self._couples_frequencies
         noises = whole_run(problem, len(self.schedule), rng, noise, as_images, self.name)
         self._require_stable(kernel, scaled)
-        y = np.empty(v.shape, complex)
+        y = np.empty((scaled.grid.channels, scaled.grid.size), complex)
         with closing(noises):
             for stretch in noises:
                 self._advance(kernel, scaled, stretch, y, v)
@@ -189,24 +199,24 @@ class Sampler(Frozen):
         """
         scaled = Scaled(problem)
         row = self._row(t)
-        y = scaled.analyse(y, "y")
+        kernel = self.backend(problem)
+        y = scaled.state(y)
         v = scaled.analyse(v)
         stretch = one_step(problem, row, rng, noise, y.real.dtype)
-        self._advance(self.backend(problem), scaled, stretch, y, v)
+        self._advance(kernel, scaled, stretch, y, v)
         return self._image(scaled.synthesise(y))
 
     def _row(self, t: int) -> int:
         """The row of the table that takes y_t to y_{t−1}."""
         return len(self._table) - checks.count(t, "t", 1, len(self._table))
 
-    def _require_stable(self, kernel: ScalarKernel, scaled: Scaled) -> None:
+    def _require_stable(self, kernel: Any, scaled: Scaled) -> None:
         """Raise a DivergenceError if the chain is known to diverge. Most that do stay finite."""
 
-    def _advance(
-        self, kernel: ScalarKernel, scaled: Scaled, noise: Noise, y: NDArray, v: NDArray
-    ) -> None:
+    def _advance(self, kernel: Any, scaled: Scaled, noise: Noise, y: NDArray, v: NDArray) -> None:
         """Take the modes y, in place, through the stretch of the chain that `noise` drives."""
-        noise.tiling.map(partial(_follow, kernel, noise), scaled.batch, y, v, label=noise.label)
+        follow = _follow_blocks if isinstance(kernel, BlockKernel) else _follow
+        noise.tiling.map(partial(follow, kernel, noise), scaled.batch, y, v, label=noise.label)
 
     def _image(self, image: NDArray) -> NDArray:
         if not math.isfinite(magnitude(image)):
@@ -247,3 +257,7 @@ def _follow(kernel: ScalarKernel, noise: Noise, batch: Batch, y: NDArray, v: NDA
             y[c] = start.mean(v[c]) + np.sqrt(start.variance) * scale * z[0]
         else:
             kernel.advance(modes, slice(first - 1, first - 1 + len(z)), y[c], v[c], z, scale)
+
+
+def _follow_blocks(kernel: BlockKernel, noise: Noise, batch: Any, y: NDArray, v: NDArray) -> None:
+    kernel.follow(batch, noise.together(batch.frequencies), y, v)

@@ -249,3 +249,14 @@ def peak_by_step(lam: NDArray, g: NDArray, sigma2: float, table: NDArray, out: N
         t = Step(*to_fixed_tuple(table[n], WIDTH))
         for i in range(len(lam)):
             out[n] = max(out[n], rule(lam[i], g[i], sigma2, t))
+
+
+def tabulate(
+    lam: NDArray, g: float, sigma2: float, table: NDArray, less: NDArray, scale: float, out: NDArray
+) -> None:
+    """out[n] gets scale·(value − less[n]), for a rule with one result at the n-th step."""
+    for n in range(len(table)):
+        t = Step(*to_fixed_tuple(table[n], WIDTH))
+        offset = less[n]
+        for i in range(len(lam)):
+            out[n, i] = scale * (rule(lam[i], g, sigma2, t) - offset)

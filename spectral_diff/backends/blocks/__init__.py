@@ -1,0 +1,1 @@
+"""The back end of guided samplers on blocks, where each step is a small matrix."""

@@ -1,0 +1,203 @@
+"""A problem whose operator is more than one blur."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import NoReturn
+
+import numpy as np
+from numpy.typing import NDArray
+
+from spectral_diff.engine import matrices
+from spectral_diff.engine.basis import times
+from spectral_diff.engine.matrices import unstacked
+from spectral_diff.engine.memory import require_memory
+from spectral_diff.engine.noise import Seed
+from spectral_diff.engine.pool import get_threads
+from spectral_diff.model import checks
+from spectral_diff.model.blocks.batch import BlockBatch, BlockLaw
+from spectral_diff.model.blocks.gaussian import BlockGaussian
+from spectral_diff.model.blocks.lattice import Lattice
+from spectral_diff.model.blocks.modes import Modes
+from spectral_diff.model.blocks.pipeline import Pipeline, sides
+from spectral_diff.model.checks import ArrayIn
+from spectral_diff.model.gaussian import Gaussian
+from spectral_diff.model.grid import Grid
+from spectral_diff.model.ops import Operator
+from spectral_diff.model.problem import Problem
+from spectral_diff.model.tiling import Part, Source, place
+
+_MATRICES = 24  # of a block's size, that one thread holds at once in a report
+
+
+class BlockProblem(Problem):
+    """What `Problem.from_operator` makes of such an operator."""
+
+    pipeline: Pipeline
+    _operator: Operator
+
+    @classmethod
+    def of(cls, problem: Problem, operator: Operator, pipeline: Pipeline) -> BlockProblem:
+        """With the prior, σ and units of `problem`."""
+        require_room(pipeline.lattices[0], "The operator")
+        if not pipeline.seen.any():
+            raise ValueError(f"{operator} hides every value, so nothing is observed.")
+        made = cls.__new__(cls)
+        made._set(**vars(problem) | {"_operator": operator, "pipeline": pipeline})
+        return made
+
+    @classmethod
+    def on_cell(cls, problem: Problem, cell: tuple[int, ...]) -> BlockProblem:
+        """Any problem, on blocks of a multiple of its own cell."""
+        if isinstance(problem, cls) and problem.cell == cell:
+            return problem
+        pipeline = problem.operator.on(problem.prior.grid)
+        return cls.of(problem, problem.operator, replace(pipeline, cell=cell))
+
+    @property
+    def operator(self) -> Operator:
+        return self._operator
+
+    @property
+    def cell(self) -> tuple[int, ...]:
+        return self.pipeline.cell
+
+    @property
+    def modes(self) -> Modes:  # type: ignore[override]
+        return Modes(self.pipeline.lattices[0], self.prior.fourier.basis)
+
+    @property
+    def observed(self) -> Grid:
+        return self.pipeline.output
+
+    def _not_a_blur(self) -> NoReturn:
+        raise TypeError(
+            f"This problem's operator, {self.operator}, is not one blur, so it has no single PSF "
+            "or transfer function. Use its `operator`, `blur` and `adjoint`."
+        )
+
+    psf = transfer = property(_not_a_blur)  # type: ignore[assignment]
+
+    def batch(self, part: Part) -> BlockBatch:  # type: ignore[override]
+        prior = self.prior.fourier
+        modes = self.modes
+        aliases = modes.lattice.aliases(part)
+        shape = modes.grid.channels, aliases.index.shape[1]
+        means = aliases.restore(
+            prior.mu.at(aliases.index.ravel()).reshape(-1, *aliases.index.shape)
+        )
+        H = modes.from_aliases(self.pipeline.adjoint_on(part), part).conj()
+        return BlockBatch(
+            lam=prior.lam[:, aliases.index].reshape(shape).astype(float, copy=False),
+            mu=modes.real_if_possible(modes.paired(means.reshape(shape))),
+            H=modes.real_if_possible(H),
+            sigma2=self.sigma**2,
+            weight=modes.grid.tiling().weights(part),
+            frequencies=part,
+        )
+
+    def observation(self, v: ArrayIn, name: str = "v") -> NDArray:
+        return self.pipeline.lattices[-1].join(self._planes(v, name))
+
+    def _planes(self, v: ArrayIn, name: str) -> NDArray:
+        """The planes of an observation, with zeros in those that are not seen."""
+        values = checks.numbers(v, name)
+        if np.ma.is_masked(v):
+            values = np.where(np.ma.getmaskarray(v), np.nan, values)
+        shape = self.observed.shape
+        if values.squeeze().shape != tuple(side for side in shape if side > 1):
+            raise self._wrong_shape(values.shape, name)
+        planes = self.pipeline.lattices[-1].split(values.reshape(shape))
+        seen = self.pipeline.seen.reshape(-1, *[1] * len(self.cell))
+        hidden = "" if seen.all() else ", where the mask is True,"
+        return checks.array(np.where(seen, planes, 0), name + hidden, copies=3)
+
+    def _wrong_shape(self, found: tuple[int, ...], name: str) -> ValueError:
+        remedy = "Check the operator's factors, and where the channels are."
+        if found == self.prior.shape:
+            remedy = "That is the shape of x; `problem.observe(x)` makes an observation of it."
+        return ValueError(
+            f"{name} must have shape {self.observed.shape}, which {self.operator} makes of the "
+            f"prior's {self.prior.shape}; got {found}. {remedy}"
+        )
+
+    def analyse(self, v: ArrayIn, name: str = "v") -> NDArray:
+        """The coefficients (m, B) of the planes that are seen."""
+        planes = self._planes(v, name)[self.pipeline.seen]
+        return Grid(planes.shape[1:], len(planes), 0).forward(planes)
+
+    def blur(self, x: ArrayIn) -> NDArray:
+        return self.pipeline.apply(self.prior.grid.check(x, "x"))
+
+    def adjoint(self, v: ArrayIn) -> NDArray:
+        return self.pipeline.adjoint(self.observation(v))
+
+    def of_constant(self, level: float) -> NDArray:
+        return self.blur(np.full(self.prior.shape, level))
+
+    def observe(self, x: ArrayIn, *, rng: Seed = None) -> NDArray:
+        return self.observation(self._with_noise(self.blur(x), rng))
+
+    def posterior(self, v: ArrayIn) -> Gaussian:
+        return self.gaussian(v, self._posterior_mean, self._posterior_covariances)
+
+    def _posterior_mean(self, part: slice, v: NDArray) -> NDArray:
+        return self.batch(part).posterior_mean(v)
+
+    def _posterior_covariances(self, part: Part) -> NDArray:
+        return matrices.packed(self.batch(part).posterior().covariance)
+
+    def gaussian(
+        self, v: ArrayIn, means: Callable[..., NDArray], covariances: Source
+    ) -> BlockGaussian:
+        """The Gaussian whose mean is `means(part, v's coefficients there)`."""
+        observed = self.analyse(v)
+        planes = self.modes.grid
+        modes = np.empty((planes.channels, planes.size), observed.dtype)
+        tiling = planes.tiling(max(2**16 // (planes.channels * len(observed)), 1))
+        tiling.fill(modes, means, place, observed, label="Mean")
+        return BlockGaussian(self.modes, self.modes.synthesise(modes), covariances)
+
+    def laws(self) -> BlockLaws:  # type: ignore[override]
+        return BlockLaws(self)
+
+    def __repr__(self) -> str:
+        return f"Problem(shape={self.prior.shape}, operator={self.operator}, sigma={self.sigma:g})"
+
+
+class BlockLaws:
+    """Room for a linear law on every block of a problem."""
+
+    def __init__(self, problem: BlockProblem) -> None:
+        self._problem = problem
+        planes = problem.modes.grid
+        n = planes.channels
+        m = int(problem.pipeline.seen.sum())
+        size = 8 * planes.size * n * (n + 2 * m + 8)
+        require_memory(size, f"The law of shape {problem.prior.shape}, in blocks of {n} values,")
+        self._offset = np.empty((n, planes.size), complex)
+        self._gain = unstacked(np.empty((planes.size, n, m), complex))
+        self._covariances = unstacked(np.empty((planes.size, n, n)))
+
+    def put(self, part: slice, law: BlockLaw) -> None:
+        self._offset[:, part] = law.offset
+        self._gain[..., part] = law.gain
+        self._covariances[..., part] = matrices.packed(law.covariance)
+
+    def given(self, v: ArrayIn) -> Gaussian:
+        return self._problem.gaussian(v, self._mean, self._covariances)
+
+    def _mean(self, part: slice, v: NDArray) -> NDArray:
+        return self._offset[:, part] + times(self._gain[..., part], v)
+
+
+def require_room(lattice: Lattice, subject: str) -> None:
+    """Refuse a cell whose blocks would not fit."""
+    planes = lattice.planes
+    entry = 8 if planes.pixels == 1 else 16
+    size = _MATRICES * entry * planes.channels**2 * min(planes.size, get_threads())
+    require_memory(
+        size,
+        f"{subject} repeats only every {sides(lattice.cell)} pixels, so it ties "
+        f"{planes.channels:,} values into each block. A block",
+        "Use a tile that repeats sooner, or a smaller image.",
+    )
