@@ -7,7 +7,19 @@ from pathlib import Path
 
 DOCS = Path(__file__).parents[1] / "docs"
 QUICK = ["chains", "steps", "fields", "tools"]
-SLOW = ["laws", "jobs", "gpu", "memory", "restoration", "samplers", "clients", "poster", "pictures"]
+SLOW = [
+    "laws",
+    "blocks",
+    "tasks",
+    "jobs",
+    "gpu",
+    "memory",
+    "restoration",
+    "samplers",
+    "clients",
+    "poster",
+    "pictures",
+]
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("names", nargs="*", help=f"default: {' '.join(QUICK)}; also: {' '.join(SLOW)}")

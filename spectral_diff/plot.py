@@ -74,7 +74,7 @@ def gallery(
     All samples share one noise, so they differ only by the samplers' errors. `zoom` shows only a
     corner that many pixels wide. `ax` has 3 rows and 2 columns more than there are laws.
     """
-    grid = posterior.fourier.grid
+    grid = posterior.grid
     figure, flat = _axes(ax, 3, len(laws) + 2, (2.1, 2.2))
     axes = flat.reshape(3, -1)
     seed = np.random.default_rng(rng).integers(2**63)
@@ -84,9 +84,10 @@ def gallery(
         return _view(grid, grid.check(image, name))[corner]
 
     limits = _limits(view(posterior.sample(rng=seed)))
-    for axis, name, image in zip(axes[:, 0], ("truth", "observation"), (truth, observation)):  # noqa: B905
-        if image is not None:
-            _show(axis, view(image, name), name, limits)
+    if truth is not None:
+        _show(axes[0, 0], view(truth, "truth"), "truth", limits)
+    if observation is not None:
+        _show(axes[1, 0], _enlarged(grid, observation)[corner], "observation", limits)
     for column, (name, law) in zip(
         axes.T[1:], [("posterior", posterior), *laws.items()], strict=True
     ):
@@ -181,6 +182,26 @@ def _view(grid: Grid, image: NDArray) -> NDArray:
     stack = grid.channels_first(image)
     stack = stack[:, stack.shape[1] // 2] if stack.ndim == 4 else stack
     return np.moveaxis(stack, 0, -1) if len(stack) == 3 and stack.ndim == 3 else stack[0]
+
+
+def _enlarged(grid: Grid, observation: ArrayIn) -> NDArray:
+    """What is drawn of an observation, with its pixels repeated up to the image's size."""
+    values = np.ma.filled(observation, 0) if np.ma.is_masked(observation) else observation
+    values = checks.numbers(values, "observation")
+    while values.ndim > len(grid.shape) and len(values) == 1:
+        values = values[0]
+    own = Grid.of(
+        values.shape, grid.channel_axis if values.ndim > len(grid.spatial) else None, "observation"
+    )
+    if len(own.spatial) != len(grid.spatial) or np.mod(grid.spatial, own.spatial).any():
+        raise ValueError(
+            f"observation must have the image's spatial shape, {grid.spatial}, or sides that "
+            f"divide those; got shape {values.shape}."
+        )
+    stack = own.channels_first(values)
+    for axis, factor in enumerate(np.floor_divide(grid.spatial, own.spatial), 1):
+        stack = stack.repeat(factor, axis)
+    return _view(Grid(grid.spatial, own.channels, 0), stack)
 
 
 def _limits(values: NDArray) -> tuple[float, float]:

@@ -34,4 +34,8 @@ class Band:
 
 def band_numbers(grid: Grid) -> NDArray:
     """Each frequency's band, (F,)."""
-    return _BAND_OF_RING.astype(np.uint16)[(64 * grid.radius()).astype(np.uint8)]
+    return band_of(grid.radius())
+
+
+def band_of(radius: NDArray) -> NDArray:
+    return _BAND_OF_RING.astype(np.uint16)[(64 * radius).astype(np.uint8)]

@@ -34,14 +34,14 @@ class Calibration:
         if trial.v is None:
             error = posterior.widened(law.minus(posterior), truth.evidence)
 
-        true_variance = truth.posterior().variance
+        true_law = truth.posterior()
         inside = support(truth.lam)
-        least_surprise = (1 + np.log(true_variance)).sum(axis=0, where=inside)
+        least_surprise = inside.sum(axis=0) + true_law.log_volume(inside)
         kl = (law.surprise(error, errors.shift, inside) - least_surprise) / 2
         basis = cut(self._truth.basis, truth.frequencies)
         return Sums(
             kl=weighted_sum(np.fmin(kl, np.inf), truth.weight),
-            squared_error=weighted_sum(errors.bias2 + true_variance, truth.weight),
+            squared_error=weighted_sum(errors.bias2 + true_law.variance, truth.weight),
             law_variance=law.by_channel(basis, truth.weight),
             error_variance=error.by_channel(basis, truth.weight),
         )
@@ -67,7 +67,7 @@ class Calibration:
     def _coverage(self, law_variance: NDArray, error_variance: NDArray) -> float:
         """The mean over pixels of the chance that the error is within 1.96 of the law's std."""
         grid = self._truth.grid
-        shifts = grid.channels_first(self._truth.synthesise(self._shift))
+        shifts = self._truth.modes.planes(self._truth.synthesise(self._shift))
         rows = shifts.reshape(grid.channels, -1)
         reaches = _Z95 * self._truth.length(law_variance)
         deviations = np.maximum(self._truth.length(error_variance), 1e-300)

@@ -15,6 +15,7 @@ from spectral_diff.backends.interface import Watch
 from spectral_diff.engine.memory import require_memory
 from spectral_diff.engine.pool import Sums
 from spectral_diff.model import checks
+from spectral_diff.model.blocks.problem import BlockProblem
 from spectral_diff.model.checks import ArrayIn
 from spectral_diff.model.problem import Problem
 from spectral_diff.model.support import on_and_off
@@ -107,7 +108,7 @@ def compare(
         samplers: One or several affine samplers.
         v: The observation. With None, distances are root mean squares over all observations.
         truth: The problem that really makes the observations, if it is another. Samplers are
-            judged against its posterior. Its prior, PSF and σ may all differ from `problem`'s.
+            judged against its posterior. Its prior, PSFs and σ may all differ from `problem`'s.
         curves: Also fill `curve` and `curve_support`.
         maps: Also fill `maps`.
         calibration: Also fill `kl`, `psnr`, `psnr_mean` and `coverage`.
@@ -159,6 +160,8 @@ def describe(trials: Trials) -> dict[str, Any]:
         "data_range": problem.data_range,
         "averaged": trials.v is None,
     }
+    if isinstance(problem, BlockProblem):
+        context["operator"] = repr(problem.operator)
     if trials.mismatched:
         context["true_sigma"] = trials.truth.problem.sigma
     return context
@@ -166,6 +169,8 @@ def describe(trials: Trials) -> dict[str, Any]:
 
 def caption(context: dict[str, Any]) -> str:
     text = "{shape}, σ = {sigma:.4g}, data range {data_range:g}; ".format(**context)
+    if "operator" in context:
+        text += "{operator}; ".format(**context)
     if "true_sigma" in context:
         text += "against another truth, with σ = {true_sigma:.4g}; ".format(**context)
     scope = "root mean square over all observations" if context["averaged"] else "one observation"
@@ -192,7 +197,8 @@ class _Measurement:
         self._curve = surveyed.whole_curve(trials) if curves else None
         self._tracked = curves and self._curve is None  # whether the pass must find the curve
         self._backend = backend if self._tracked else surveyed
-        self._maps = np.empty((2, self._scaled.grid.size)) if maps else None
+        aliases = math.prod(self._scaled.problem.cell)
+        self._maps = np.empty((2, aliases, self._scaled.grid.size)) if maps else None
         self._calibration = Calibration(trials) if calibration else None
 
     def _add(self, trial: Trial, maps: NDArray | None) -> Sums:
@@ -210,8 +216,8 @@ class _Measurement:
         sums["bias2"] = on_and_off(errors.bias2, trial.truth.lam, trial.truth.weight)
         sums["spread2"] = on_and_off(errors.spread2, trial.truth.lam, trial.truth.weight)
         if maps is not None:
-            maps[0] = self._scaled.length(errors.bias2.sum(axis=0))
-            maps[1] = self._scaled.length(errors.spread2.sum(axis=0))
+            maps[0] = errors.bias2.reshape(-1, *maps.shape[1:]).sum(axis=0)
+            maps[1] = errors.spread2.reshape(-1, *maps.shape[1:]).sum(axis=0)
         if self._calibration:
             sums.update(self._calibration.add(trial, law, posterior, errors))
         return sums
@@ -232,7 +238,8 @@ class _Measurement:
         if self._calibration:
             extras |= self._calibration.figures(total)
         if self._maps is not None:
-            extras["maps"] = Maps.of(grid, self._maps)
+            halves = np.array([self._scaled.modes.half_spectrum(x) for x in self._maps])
+            extras["maps"] = Maps.of(self._scaled.problem.prior.grid, self._scaled.length(halves))
         squares = total["curves"][:, :-1] if self._tracked else self._curve
         if squares is not None:
             # The output is judged against the posterior, also where the chain stops short of ᾱ = 1.

@@ -94,7 +94,7 @@ def _ablate(backend: Backend, yardstick: Backend, support: bool, trial: Trial) -
     own = backend.solve(trial.believed)
     best = yardstick.solve(trial.believed)
     law = trial.turned(own.law)
-    started_exactly = trial.turned(own.transition.after(best.start))
+    started_exactly = trial.turned(own.restarted(best.start))
     guided_exactly = trial.turned(best.law)
     believed_posterior = trial.turned(trial.believed.posterior())
     true_posterior = trial.target()

@@ -72,6 +72,14 @@ class Fourier:
         """The images with these modes, which are destroyed."""
         return self.grid.inverse(modes, self.basis)
 
+    def planes(self, images: NDArray) -> NDArray:
+        """The parts of images within which all values have one law: their channels."""
+        return self.grid.channels_first(images)
+
+    def half_spectrum(self, values: NDArray) -> NDArray:
+        """Values (1, F) at each block's one frequency, as a half spectrum."""
+        return values[0]
+
     def image_of(self, function: Callable[..., NDArray], *sources: Source) -> NDArray:
         """The image whose modes a function gives, part by part."""
         modes = np.empty(self.lam.shape, complex)

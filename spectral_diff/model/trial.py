@@ -127,6 +127,13 @@ class Trials:
         return self._kind(believed, truth, turn, cut(self.v, part))
 
 
+def on_common_blocks(problem: Problem, truths: list[Problem | None]) -> list[Trials]:
+    """The trials of one problem against each of some truths, all cut into the same blocks."""
+    for truth in filter(None, truths):
+        problem = _on_the_same_blocks(problem, truth)[0]
+    return [Trials(problem, truth) for truth in truths]
+
+
 def _on_the_same_blocks(problem: Problem, truth: Problem) -> tuple[Problem, Problem]:
     believed = checks.instance(problem, "problem", Problem).prior
     true = checks.instance(truth, "truth", Problem).prior

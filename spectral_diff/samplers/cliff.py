@@ -13,9 +13,12 @@ from spectral_diff.backends.rules.guidance import Guidance
 from spectral_diff.backends.rules.kernel import ScalarKernel
 from spectral_diff.model import checks
 from spectral_diff.model.batch import Batch
+from spectral_diff.model.blocks.batch import BlockBatch
+from spectral_diff.model.blocks.problem import BlockProblem
 from spectral_diff.model.problem import Problem
 from spectral_diff.model.ranking import Ranked, modes_at, worst
 from spectral_diff.model.units import Scaled
+from spectral_diff.samplers.block_cliff import StiffestBlocks
 from spectral_diff.samplers.guided import Guided
 
 _PRECISION = 1e-6
@@ -34,6 +37,7 @@ class Stability:
         frequency: The frequency that sets it, in cycles per pixel along each axis.
         cliff_weight: The least weight at which the chain really diverges, to 1 part in 10⁶. Some
             larger ones may not, where one step happens to cancel what the others amplified.
+            Under other operators than a blur, it is found to 1 part in 10³, from the safe weight.
         cliff_frequency: The frequency that diverges there.
         cliff_share: `weight` over `cliff_weight`.
     """
@@ -54,50 +58,73 @@ def stability_limit(sampler: Guided, problem: Problem) -> float:
     `stability` also finds where the output diverges. That is usually higher, but a chain of very
     few steps can overshoot without amplifying.
     """
-    load = _Stiffest(sampler, problem).load
+    load = _stiffest(sampler, problem).load
     return 1 / load if load else math.inf
 
 
 def stability(sampler: Guided, problem: Problem) -> Stability:
     """The safe weight, the weight at which the chain diverges, and what sets each."""
-    stiffest = _Stiffest(sampler, problem)
+    stiffest = _stiffest(sampler, problem)
     weight = float(np.max(sampler.weight))
     safe = cliff = math.inf
-    cliff_mode = 0
+    cliff_frequency = (0.0,) * len(problem.cell)
     if stiffest.load:
         safe = 1 / stiffest.load
-        cliff, cliff_mode = _cliff(stiffest, safe)
-    grid = stiffest.scaled.grid
+        cliff, cliff_frequency = stiffest.cliff()
     return Stability(
         name=sampler.name,
         weight=weight,
         safe_weight=safe,
-        step=1 + int(np.argmax(stiffest.guidance.load_by_step(stiffest.mode))),
-        frequency=grid.frequency(stiffest.ranked.indices[-1] % grid.size),
+        step=stiffest.step,
+        frequency=stiffest.frequency,
         cliff_weight=cliff,
-        cliff_frequency=grid.frequency(cliff_mode % grid.size),
+        cliff_frequency=cliff_frequency,
         cliff_share=weight / cliff if cliff else math.inf,
     )
 
 
-def safe_weights(sampler: Guided, problem: Problem, batch: Batch) -> NDArray:
+def safe_weights(sampler: Guided, problem: Problem, batch: Batch | BlockBatch) -> NDArray:
     """Each step's largest weight that keeps a ≥ −1 on a batch in the chain's units, t = 1 first."""
-    guidance = Guidance(sampler.replace(weight=1.0).backend(problem))
+    kernel = sampler.replace(weight=1.0).backend(problem)
+    if isinstance(batch, BlockBatch):
+        loads = kernel.loads(batch, every_step=True).max(axis=1)[::-1]
+    else:
+        loads = Guidance(kernel).load_by_step(batch)
     with np.errstate(divide="ignore", over="ignore"):
-        return 1 / guidance.load_by_step(batch)
+        return 1 / loads
+
+
+def _stiffest(sampler: Guided, problem: Problem) -> _Stiffest | StiffestBlocks:
+    top = np.max(checks.instance(sampler, "sampler", Guided).weight)
+    unit = sampler.replace(weight=sampler.weight / top if top else 1.0)
+    return (StiffestBlocks if isinstance(problem, BlockProblem) else _Stiffest)(unit, problem)
 
 
 class _Stiffest:
-    """The modes with the largest load, for the sampler scaled to a largest weight of 1."""
+    """The modes with the largest load, for a sampler whose largest weight is 1."""
 
     def __init__(self, sampler: Guided, problem: Problem) -> None:
-        top = np.max(checks.instance(sampler, "sampler", Guided).weight)
-        self.sampler = sampler.replace(weight=sampler.weight / top if top else 1.0)
+        self.sampler = sampler
         self.scaled = Scaled(problem)
         self.guidance = Guidance(self.sampler.backend(problem))
         self.ranked = self._most_loaded()
         self.load = float(self.ranked.values[-1])
         self.mode = modes_at(self.scaled, self.ranked.indices[-1:])
+
+    @property
+    def step(self) -> int:
+        return 1 + int(np.argmax(self.guidance.load_by_step(self.mode)))
+
+    @property
+    def frequency(self) -> tuple[float, ...]:
+        return self._frequency(self.ranked.indices[-1])
+
+    def _frequency(self, mode: int) -> tuple[float, ...]:
+        return self.scaled.grid.frequency(mode % self.scaled.grid.size)
+
+    def cliff(self) -> tuple[float, tuple[float, ...]]:
+        cliff, mode = _cliff(self, 1 / self.load)
+        return cliff, self._frequency(mode)
 
     def _surveyed(self, weight: float) -> ScalarKernel:
         weighted = self.sampler.replace(weight=weight * self.sampler.weight)

@@ -4,24 +4,29 @@ import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import partial
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from spectral_diff.analysis.audit.estimate import Estimate
+from spectral_diff.analysis.audit.blocks import BlockMoments
+from spectral_diff.analysis.audit.estimate import Coupling, Estimate
 from spectral_diff.analysis.audit.evidence import radii
 from spectral_diff.analysis.audit.evidence.colours import by_colour
 from spectral_diff.analysis.audit.evidence.finding import Finding
 from spectral_diff.analysis.audit.evidence.frequencies import by_frequency, by_orientation
-from spectral_diff.analysis.audit.evidence.places import by_place
+from spectral_diff.analysis.audit.evidence.places import Places, by_place
 from spectral_diff.analysis.audit.moments import Moments, Seen
+from spectral_diff.analysis.audit.pixels import Pixels
 from spectral_diff.analysis.bands import BANDS, Band, band_numbers
 from spectral_diff.analysis.table import Table
 from spectral_diff.engine.console import printable
+from spectral_diff.engine.memory import require_memory
 from spectral_diff.engine.pool import Sums
 from spectral_diff.model import checks
+from spectral_diff.model.blocks.gaussian import BlockGaussian
 from spectral_diff.model.checks import ArrayIn
+from spectral_diff.model.grid import Grid
 from spectral_diff.model.problem import Problem
 from spectral_diff.model.tiling import weighted_sum
 from spectral_diff.samplers.affine import Affine, require_affine
@@ -102,17 +107,21 @@ def audit(
         reference: Judge against this sampler's exact law, not against the posterior.
         tolerance: Pass if W₂ is surely below this and fail if surely above, whatever the p-value.
     """
-    prior = checks.instance(problem, "problem", Problem).prior.fourier
+    shape = checks.instance(problem, "problem", Problem).prior.shape
     if tolerance is not None:
         tolerance = checks.scale(tolerance, "tolerance")
-    v = prior.grid.check(v, "v", copies=3).astype(float, copy=False)
-    if reference is None:
-        exact = problem.conditioned(prior.analyse(v))
+    v = problem.observation(v).astype(float, copy=False)
+    require_memory(
+        280 * problem.modes.grid.channels * problem.modes.grid.size, f"An audit of shape {shape}"
+    )
+    exact = problem.posterior(v) if reference is None else require_affine(reference).law(problem, v)
+    moments: Moments
+    if isinstance(exact, BlockGaussian):
+        moments = BlockMoments(samples, exact)
     else:
-        exact = require_affine(reference).law(problem, v).fourier
-    moments = Moments(samples, exact)
+        moments = Moments(samples, exact.fourier, Pixels(exact.fourier))
     with np.errstate(all="ignore"):
-        return _judged(moments, tolerance)
+        return _judged(moments, exact.grid, tolerance)
 
 
 def assert_samples(
@@ -131,15 +140,33 @@ def assert_samples(
     return result
 
 
-def _judged(moments: Moments, tolerance: float | None) -> Audit:
-    numbers = band_numbers(moments.law.grid)
-    sums, outside, leaked = _band_sums(moments, numbers)
-    bands, scores = radii.scored(sums, moments.count, moments.law.grid)
+class _Evidence(NamedTuple):
+    """Each mode's band, the tests beyond the bands, and what those say of W₂."""
+
+    bands: NDArray
+    tests: list[Finding]
+    coupling: Coupling
+    places: Places
+
+
+def _evidence(moments: Moments) -> _Evidence:
+    if isinstance(moments, BlockMoments):
+        in_pairs, coupling = moments.by_pair()
+        tests = [*in_pairs, *by_frequency(moments, named=False), *moments.by_pixel()]
+        tests += moments.normality.findings()
+        return _Evidence(moments.bands, tests, coupling, Places([], Coupling(), 0.0, 0.0))
+    bands = band_numbers(moments.law.grid)
     places = by_place(moments)
-    in_colour, coupling = by_colour(moments, numbers)
-    coupling += places.coupling
-    tests = [*in_colour, *by_orientation(moments, numbers), *by_frequency(moments)]
+    in_colour, coupling = by_colour(moments, bands)
+    tests = [*in_colour, *by_orientation(moments, bands), *by_frequency(moments)]
     tests += [*places.findings, *moments.normality.findings()]
+    return _Evidence(bands, tests, coupling + places.coupling, places)
+
+
+def _judged(moments: Moments, grid: Grid, tolerance: float | None) -> Audit:
+    numbers, tests, coupling, places = _evidence(moments)
+    sums, outside, leaked = _band_sums(moments, numbers)
+    bands, scores = radii.scored(sums, moments.count, grid)
     findings = [x for x in tests if x.p_value * len(tests) < LEVEL / 2]
 
     explained = radii.explained(sums, moments.count)
@@ -242,8 +269,9 @@ def _band_sums(moments: Moments, numbers: NDArray) -> tuple[NDArray, float, bool
 def _part_sums(moments: Moments, seen: Seen, numbers: NDArray) -> Sums:
     hidden = seen.lam <= moments.floor
     error = seen.shift + seen.variance * (1 - 1 / moments.count)
+    by_band = seen if numbers.ndim == 1 else seen.flat()
     return Sums(
-        bands=radii.group_sums(seen, numbers, BANDS, moments.floor),
+        bands=radii.group_sums(by_band, numbers.ravel(), BANDS, moments.floor),
         hidden=weighted_sum(np.where(hidden, seen.lam, 0), seen.weight),
         outside=weighted_sum(np.where(hidden, error, 0), seen.weight),
     )

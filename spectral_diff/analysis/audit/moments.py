@@ -3,13 +3,12 @@
 import math
 from collections.abc import Iterable, Iterator
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from spectral_diff.analysis.audit.evidence.normality import Normality
-from spectral_diff.analysis.audit.pixels import Pixels
 from spectral_diff.engine.arrays import magnitude
 from spectral_diff.engine.jit import kernel
 from spectral_diff.engine.memory import require_memory
@@ -37,6 +36,11 @@ class Seen(NamedTuple):
     lam: NDArray
     weight: NDArray
 
+    def flat(self) -> Seen:
+        """With each mode as a block of its own."""
+        shift, variance, lam = (x.reshape(1, -1) for x in (self.shift, self.variance, self.lam))
+        return Seen(shift, variance, lam, np.tile(self.weight, len(self.lam)))
+
     def split(self, blocks: NDArray) -> tuple[Seen, Seen]:
         """The blocks at these positions; and all, with no weight on those."""
         rest = self.weight.copy()
@@ -59,20 +63,19 @@ class Moments:
         normality: The tests that need the samples themselves, a few at a time.
     """
 
-    def __init__(self, samples: Iterable[checks.ArrayIn], law: Fourier) -> None:
+    def __init__(self, samples: Iterable[checks.ArrayIn], law: Fourier, pixels: Any) -> None:
         grid = law.grid
         self.law = law
         self.tiling = grid.tiling()
         self.count = 0
         self.energy = law.energy
-        require_memory(280 * law.lam.size, f"An audit of shape {grid.shape}")
         self._first = np.zeros(law.lam.shape, complex)
         self._second = np.zeros(law.lam.shape)
-        self.pixels = Pixels(law)
+        self.pixels = pixels
         self.normality = Normality(law)
         waves = None
         with progress("Audit", len(samples) if hasattr(samples, "shape") else None) as report:  # type: ignore[arg-type]
-            for batch in _batches(samples, grid.shape):
+            for batch in self._batches(samples):
                 waves = grid.forward(batch, law.basis, out=waves)
                 if not np.isfinite(waves[..., 0]).all():  # any NaN reaches frequency zero
                     checks.array(batch, "samples")
@@ -83,6 +86,9 @@ class Moments:
                 report(self.count)
         if not self.count:
             raise ValueError("samples is empty. Pass at least one image.")
+
+    def _batches(self, samples: Iterable[checks.ArrayIn]) -> Iterator[NDArray]:
+        return batches(samples, self.law.grid.shape)
 
     def _begin(self, sample: NDArray) -> None:
         """Settle the round-off, and so which eigenvectors are worth following in pairs.
@@ -184,7 +190,7 @@ def _add_pairs(
             sums[i] += (one[i] - one_centre[i]) * (other[i] - other_centre[i]).conjugate()
 
 
-def _batches(samples: Iterable[checks.ArrayIn], shape: tuple[int, ...]) -> Iterator[NDArray]:
+def batches(samples: Iterable[checks.ArrayIn], shape: tuple[int, ...]) -> Iterator[NDArray]:
     """Stacks of a bounded size, from one image, a stack, or an iterable of either."""
     size = max(1, _BATCH // math.prod(shape))
     items = _items(samples, shape)

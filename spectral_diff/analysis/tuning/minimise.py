@@ -1,5 +1,6 @@
 """SciPy's optimisers, set up for costs that have a cliff."""
 
+import functools
 from collections.abc import Callable
 
 import numpy as np
@@ -10,19 +11,27 @@ from spectral_diff.analysis.tuning.search import Score
 _MARGIN = 1e-3  # a descent nears its constraint from either side, so it aims inside
 
 
-def in_cube(cost: Callable[[NDArray], float], point: NDArray) -> NDArray:
-    """A minimum in the unit cube. Each axis is scanned whole, since the start may have diverged."""
+def in_cube(
+    cost: Callable[[NDArray], float], point: NDArray, scan: int = 120, tolerance: float = 1e-7
+) -> NDArray:
+    """A minimum in the unit cube.
+
+    Each axis is scanned whole, in `scan` steps, since the start may have diverged.
+    """
     from scipy.optimize import minimize, minimize_scalar
 
     point = point.copy()
     for i in range(len(point)):
 
+        @functools.cache
         def along(x: float, i: int = i) -> float:
             return cost(np.where(np.arange(len(point)) == i, x, point))
 
-        coarse = min([point[i], *np.linspace(0, 1, 121)], key=along)
-        bounds = max(coarse - 1 / 120, 0), min(coarse + 1 / 120, 1)
-        fine = minimize_scalar(along, bounds=bounds, options={"xatol": 1e-7}).x
+        coarse = min([point[i], *np.linspace(0, 1, scan + 1)], key=along)
+        fine = 1 - tolerance
+        if coarse < 1 or along(fine) < along(1):  # a safe weight is often the best
+            bounds = max(coarse - 1 / scan, 0), min(coarse + 1 / scan, 1)
+            fine = minimize_scalar(along, bounds=bounds, options={"xatol": tolerance}).x
         point[i] = min(coarse, fine, key=along)
     if len(point) == 1:
         return point

@@ -4,8 +4,10 @@ The search runs on a sketch of each problem. The whole spectrum then judges the 
 to the sketch the frequencies that it got wrong.
 """
 
+import functools
 import math
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
@@ -16,12 +18,16 @@ from numpy.typing import NDArray
 from spectral_diff.analysis.truths import Problems, paired
 from spectral_diff.analysis.tuning.sketch import leading, sketch
 from spectral_diff.backends.interface import Backend, DivergenceError, RuleError, Watch
+from spectral_diff.engine import lanes
+from spectral_diff.engine.blas import serial_blas
+from spectral_diff.engine.pool import chunks, each
 from spectral_diff.engine.progress import progress
 from spectral_diff.model import checks
+from spectral_diff.model.blocks.problem import BlockProblem
 from spectral_diff.model.problem import Problem
 from spectral_diff.model.ranking import worst
 from spectral_diff.model.tiling import place
-from spectral_diff.model.trial import Trial, Trials
+from spectral_diff.model.trial import Trial, on_common_blocks
 from spectral_diff.samplers.affine import Affine
 from spectral_diff.samplers.cliff import safe_weights
 from spectral_diff.samplers.guided import Guided
@@ -72,16 +78,28 @@ class _Target:
     """One problem with its truths, which share each recursion; and the sketch of them."""
 
     def __init__(self, problem: Problem, truths: list[Problem | None], safe: bool) -> None:
-        self.problem = problem
-        self.trials = [Trials(problem, truth) for truth in truths]
-        self.sketch: list[Trial] = []
-        self._safe = safe
-        self._grid = problem.prior.fourier.grid
+        self.trials = on_common_blocks(problem, truths)
         self._scaled = self.trials[0].believed
+        self.problem = self._scaled.problem
+        self.costly = isinstance(self.problem, BlockProblem)
+        self._safe = safe
+        self._grid = self._scaled.grid
         self._exact = leading(self._scaled)
 
     def draw_sketch(self, sampler: Affine) -> None:
-        self.sketch = sketch(self.trials, self._exact, sampler.backend(self.problem).cut)
+        whole = sketch(self.trials, self._exact, sampler.backend(self.problem).cut)
+        count = len(whole[0].truth.weight)
+        self._pieces = [whole]
+        if self.costly:
+            length = min(
+                self._grid.tiling().length, lanes.WIDTH * math.ceil(count / (2 * lanes.WIDTH))
+            )
+            self._pieces = [[x.blocks(run) for x in whole] for run in chunks(count, length)]
+        self.on_sketch = functools.lru_cache(4)(self._on_sketch) if self.costly else self._on_sketch
+
+    def _over_sketch[Result](self, function: Callable[[list[Trial]], Result]) -> list[Result]:
+        with serial_blas() if len(self._pieces) > 1 else nullcontext():
+            return each(function, self._pieces)
 
     def add_worst(self, sampler: Affine) -> None:
         """Keep exact from now on the unsafe modes, and then those that err most."""
@@ -89,19 +107,20 @@ class _Target:
 
         def badness(*trials: Trial) -> NDArray:
             squares, hazard, _ = self._measure(backend, Watch.SAFETY, trials)
+            if self.costly:  # so that whole blocks are ranked, and few are kept
+                squares = np.broadcast_to(squares.sum(axis=0), squares.shape)
             return np.where(hazard > 1, hazard, -1 / squares)
 
         missed = worst(backend.tiling(self._grid), badness, *self.trials)
         self._exact = np.union1d(self._exact, missed.indices)
 
-    def ceiling(self, sampler: Guided) -> NDArray:
-        if not self._safe:
-            return np.full(len(sampler.schedule), np.inf)
-        return safe_weights(sampler, self.problem, self.sketch[0].believed)
+    def safe_weights(self, sampler: Guided) -> NDArray:
+        limits = self._over_sketch(lambda x: safe_weights(sampler, self.problem, x[0].believed))
+        return np.min(limits, axis=0)
 
-    def on_sketch(self, sampler: Affine) -> _Figures:
-        with np.errstate(all="ignore"):
-            return self._figures(sampler.backend(self.problem), Watch.MARGIN, *self.sketch)
+    def _on_sketch(self, sampler: Affine) -> list[_Figures]:
+        backend = sampler.backend(self.problem)
+        return self._over_sketch(lambda piece: self._figures(backend, Watch.MARGIN, *piece))
 
     def on_spectrum(self, sampler: Affine, device: str, enough: float) -> list[_Figures]:
         """The figures of each part, until their squares exceed `enough`."""
@@ -141,11 +160,16 @@ class Judge:
     tick: Callable[[], None]
 
     @property
+    def costly(self) -> bool:
+        """Whether a score takes so long that a search should ask for few."""
+        return any(target.costly for target in self.targets)
+
+    @property
     def cases(self) -> int:
         return sum(len(target.trials) for target in self.targets)
 
     def score(self, sampler: Affine) -> Score:
-        return _score([target.on_sketch(sampler) for target in self.targets], self.cases)
+        return _score([x for target in self.targets for x in target.on_sketch(sampler)], self.cases)
 
     def true_score(self, sampler: Affine, device: str, to_beat: Score | None = None) -> Score:
         """The score on the whole spectrum. It may stop early, once it is worse than `to_beat`."""
@@ -162,9 +186,9 @@ class Judge:
         except RuleError:  # the rule worked for the start, so these values are outside its domain
             return Score(4 * _BARRED, 0.0)
 
-    def ceiling(self, sampler: Guided) -> NDArray:
-        """The largest weight that each step may have, t = 1 first."""
-        limits = [target.ceiling(sampler) for target in self.targets]
+    def safe_weights(self, sampler: Guided) -> NDArray:
+        """Each step's largest safe weight, t = 1 first."""
+        limits = [target.safe_weights(sampler) for target in self.targets]
         return np.min(limits, axis=0) * (1 - 1e-9)  # so that round-off cannot take a below −1
 
 

@@ -1,7 +1,8 @@
 """A few blocks that stand for a whole spectrum, to search on.
 
 Where the problem is its own truth, errors are smooth in (λ, g), and bins of those stand for it.
-Against another truth they depend on much more, so some of the frequencies themselves are picked.
+Against another truth, or under another operator, they depend on much more, so some of the
+frequencies themselves are picked.
 """
 
 from collections.abc import Sequence
@@ -14,6 +15,8 @@ from spectral_diff.engine.arrays import magnitude, power
 from spectral_diff.engine.jit import kernel
 from spectral_diff.engine.pool import CHUNK
 from spectral_diff.model.batch import Batch
+from spectral_diff.model.blocks.batch import BlockBatch
+from spectral_diff.model.blocks.problem import BlockProblem
 from spectral_diff.model.grid import GOLDEN
 from spectral_diff.model.ranking import highest, modes_at
 from spectral_diff.model.tiling import indices
@@ -22,18 +25,30 @@ from spectral_diff.model.units import Scaled
 
 _LEADING = 192  # modes of each kind that guidance pulls hardest
 _PICKED = 512  # frequencies for each measure of importance
+_LEVELS = 10.0 ** np.arange(-4, 5)  # values of ς²
+_PICKED_WORK = 1 << 14  # n² m, summed over the blocks for each measure of importance
 _ONE = np.float64(1).view(np.int64)  # the bits of 1.0
 
 
 def leading(scaled: Scaled) -> NDArray:
     """The flat indices of the modes that guidance pulls hardest, at one step or another.
 
-    They are those with the largest λ g, and those that no other exceeds in both λ and g.
+    They are those with the largest λ g, and those that no other exceeds in both λ and g. Under
+    other operators than a blur, they are the first modes of the blocks that are pulled hardest.
     """
+    if isinstance(scaled.problem, BlockProblem):
+        pulls = np.hstack(scaled.grid.tiling().map(_pulls, scaled.batch, label="Searching"))
+        return np.unique(pulls.argmax(axis=1))
     candidates = partial(_leading_in, scaled.grid.size)
     found = scaled.grid.tiling(CHUNK).map(candidates, scaled.batch, label="Searching")
     flat, lam, g = np.hstack(found)
     return flat[_leading(lam, g)].astype(int)
+
+
+def _pulls(batch: BlockBatch) -> NDArray:
+    """Σ g J² over each block's modes, up to a factor, at each of some noise levels."""
+    g = power(batch.H).sum(axis=0)
+    return np.array([(g * (batch.lam / (batch.lam + x)) ** 2).sum(axis=0) for x in _LEVELS])
 
 
 def _leading_in(size: int, batch: Batch) -> NDArray:
@@ -59,25 +74,29 @@ def sketch(trials: Sequence[Trials], exact: NDArray, marked: NDArray | None) -> 
     They serve errors averaged over observations. The modes at the flat indices `exact` are among
     them, as they are. Frequencies that are `marked` (F,) never stand for the others.
     """
+    problem = trials[0].believed.problem
+    if isinstance(problem, BlockProblem):
+        work = problem.modes.grid.channels**2 * int(problem.pipeline.seen.sum())
+        return _picked(trials, exact, min(max(_PICKED_WORK // work, 4), _PICKED // 4))
     if any(source.mismatched for source in trials):
-        return _picked(trials, exact)
+        return _picked(trials, exact, _PICKED)
     batch = binned(trials[0].believed, exact, marked)
     return [Trial(batch, batch)] * len(trials)
 
 
-def _picked(trials: Sequence[Trials], exact: NDArray) -> list[Trial]:
+def _picked(trials: Sequence[Trials], exact: NDArray, count: int) -> list[Trial]:
     """Frequencies picked by their importance, each weighted by the inverse of its chance."""
     grid = trials[0].believed.grid
     measures = np.empty((3, grid.size))
     grid.tiling(matrices=True).fill(measures, _importance, *trials, label="Searching")
     totals = measures.sum(axis=1)
-    chance = np.einsum("m,mf->f", _PICKED / np.where(totals > 0, totals, 1), measures)
-    chance[exact % grid.size] = 1
+    chance = np.einsum("m,mf->f", count / np.where(totals > 0, totals, 1), measures)
+    chance[exact % grid.size if grid.size > 3 * count else slice(None)] = 1
     # Multiples of the golden ratio fall more evenly than random numbers, and need no seed.
     frequencies = np.flatnonzero(np.arange(grid.size) * GOLDEN % 1 < chance)
     weight = grid.tiling().weights(frequencies) / np.minimum(chance[frequencies], 1)
     picked = [source(frequencies) for source in trials]
-    return [x._replace(truth=x.truth._replace(weight=weight)) for x in picked]
+    return [x._replace(truth=x.truth.weighted(weight)) for x in picked]
 
 
 def _importance(*trials: Trial) -> NDArray:

@@ -70,7 +70,8 @@ def tune[Tuned: Affine](
         return sampler.replace(**{k: axes[k](x) for k, x in zip(axes, point, strict=True)})
 
     def find(judge: Judge) -> Tuned:
-        return build(in_cube(lambda point: judge(build(point)).cost, np.array(origin)))
+        effort = (30, 1e-4) if judge.costly else ()
+        return build(in_cube(lambda x: judge(build(x)).cost, np.array(origin), *effort))
 
     start = build(np.array(origin)) if _outside(sampler, over) else sampler
     return best(start, problem, truth, find, safe, device)
@@ -92,18 +93,31 @@ def tune_weight[Weighted: Guided](
     each step's safe weight. The other arguments are those of `tune`.
     """
     steps = len(checks.instance(sampler, "sampler", Guided).schedule)
-    axis, position = _axis(np.max(sampler.weight), (0, math.inf))
 
     def find(judge: Judge) -> Weighted:
-        ceiling = judge.ceiling(sampler)
-
-        def constant(point: NDArray) -> Weighted:
-            return sampler.replace(weight=min(axis(point[0]), ceiling.min()))
-
-        found = constant(in_cube(lambda x: judge(constant(x)).cost, np.array([position])))
+        limits = judge.safe_weights(sampler) if safe or judge.costly else np.full(steps, np.inf)
+        ceiling = limits if safe else np.full(steps, np.inf)
+        found = _constant_weight(sampler, judge, limits.min(), ceiling.min())
         return _weights_per_step(found, judge, ceiling) if per_step and steps > 1 else found
 
     return best(sampler, problem, truth, find, safe, device)
+
+
+def _constant_weight[Weighted: Guided](
+    sampler: Weighted, judge: Judge, safe_weight: float, ceiling: float
+) -> Weighted:
+    """Where each try is costly, only some decades around the safe weight are scanned."""
+    limits = 0.0, math.inf
+    effort: tuple = ()
+    if judge.costly and math.isfinite(safe_weight):
+        limits = 1e-5 * safe_weight, min(1e3 * safe_weight, ceiling)
+        effort = 5 if math.isfinite(ceiling) else 8, 3e-4
+    axis, position = _axis(np.max(sampler.weight), limits)
+
+    def build(point: NDArray) -> Weighted:
+        return sampler.replace(weight=min(axis(point[0]), ceiling))
+
+    return build(in_cube(lambda x: judge(build(x)).cost, np.array([position]), *effort))
 
 
 def _weights_per_step[Weighted: Guided](

@@ -122,6 +122,11 @@ class Lattice:
         axes = zip(self._blocks(part), self.planes.spatial, self._places, strict=True)
         return np.array([block + count * place for block, count, place in axes])
 
+    def cycles_per_pixel(self, part: Part) -> NDArray:
+        """The aliases' frequencies (axes, S, B), from −½ to ½."""
+        turns = self.frequencies(part) / np.reshape(self.grid.spatial, (-1, 1, 1))
+        return turns - (turns > 0.5)
+
     def both_indices(self, part: Part) -> tuple[NDArray, NDArray]:
         """The indices (S, B) of each alias and of its opposite. Those from F on are not stored."""
         axes = np.roll(self.frequencies(part), 1, axis=0)

@@ -41,6 +41,12 @@ class Modes:
     def _tiling(self) -> Tiling:
         return self.grid.tiling(max(2**14 // self.grid.channels, 1))
 
+    def planes(self, images: NDArray) -> NDArray:
+        return self.lattice.split(images)
+
+    def half_spectrum(self, values: NDArray) -> NDArray:
+        return self.lattice.half_spectrum(values)
+
     def basis(self, part: Part) -> NDArray:
         """The modes as the columns of matrices (n, n, B), in the planes' coordinates."""
         n = self.grid.channels

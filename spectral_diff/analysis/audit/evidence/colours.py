@@ -2,6 +2,7 @@
 
 import itertools
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -95,17 +96,33 @@ def _coherence(covariance: NDArray, weight: NDArray, count: int) -> dict:
     """
     if count < 3:
         return {}
+    pairs = correlations(covariance, weight)
+    evidence = (2 - count) * np.log1p(-pairs.squared)
+    sums = [pairs.weight.sum(axis=1), (pairs.weight * evidence).sum(axis=1)]
+    return {"coherence": np.transpose(sums) / 2, "coupling": coupling_of(pairs, count)}
+
+
+class Pairs(NamedTuple):
+    """For each two modes of each block: their weight, squared correlation x, and cost.
+
+    A weak correlation adds x times the cost to W₂², and a perfect one about twice that.
+    """
+
+    weight: NDArray
+    squared: NDArray
+    cost: NDArray
+
+
+def correlations(covariance: NDArray, weight: NDArray) -> Pairs:
     own = _diagonal(covariance)
     first, second = np.triu_indices(len(own), 1)
     product = own[first] * own[second]
-    used = weight * (product > 0)
     squared = np.minimum(power(covariance[first, second]) / (product + 1e-300), 1 - 1e-12)
-    evidence = (2 - count) * np.log1p(-squared)
-    # A weak correlation adds x d₁ d₂/(d₁ + d₂) to W₂², and a perfect one about twice that.
-    cost = 2 * product / (own[first] + own[second] + 1e-300)
-    square = (used * cost * ((count - 1) * squared - 1)).sum() / (count - 2)
-    variance = 2 * (used * cost**2).sum() / (count * (count - 2))
-    return {
-        "coherence": np.array([used.sum(axis=1), (used * evidence).sum(axis=1)]).T / 2,
-        "coupling": np.array([square, variance]),
-    }
+    return Pairs(weight * (product > 0), squared, 2 * product / (own[first] + own[second] + 1e-300))
+
+
+def coupling_of(pairs: Pairs, count: int) -> NDArray:
+    """The fields of a `Coupling`."""
+    square = (pairs.weight * pairs.cost * ((count - 1) * pairs.squared - 1)).sum() / (count - 2)
+    variance = 2 * (pairs.weight * pairs.cost**2).sum() / (count * (count - 2))
+    return np.array([square, variance])

@@ -46,8 +46,11 @@ def _direction(frequencies: list[NDArray]) -> NDArray:
     return np.minimum(number, opposite)  # f and −f are one direction
 
 
-def by_frequency(moments: Moments) -> list[Finding]:
-    """Test each frequency's mean and variance, and how far the variances scatter in all."""
+def by_frequency(moments: Moments, named: bool = True) -> list[Finding]:
+    """Test each mode's mean and variance, and how far the variances scatter in all.
+
+    Modes are `named` by their frequency, if they have only one.
+    """
     law = moments.law
     count = moments.count
     found = moments.tiling.map(functools.partial(_suspects, moments), place, moments.at)
@@ -59,6 +62,8 @@ def by_frequency(moments: Moments) -> list[Finding]:
         return []
 
     def where(i: int) -> str:
+        if not named:
+            return "along one of the reference's eigenvectors"
         return f"at the frequency {_vector(law.grid.frequency(int(indices[i])))}"
 
     single = in_groups(np.array(sums), count, where, modes.sum())
