@@ -10,6 +10,7 @@ from scipy import stats
 import spectral_diff as sd
 from spectral_diff import dense
 from spectral_diff.analysis.audit.moments import Moments
+from spectral_diff.analysis.audit.pixels import Pixels
 
 CORRELATED = np.array([[1, 0.9, 0.8], [0.9, 1, 0.9], [0.8, 0.9, 1]])
 
@@ -245,7 +246,10 @@ def test_any_layout_passes_and_its_moments_match_dense(case):
     posterior = case.problem.posterior(case.v)
     samples = posterior.sample(6, rng=case.rng)
     assert sd.audit(case.problem, case.v, samples).p_value > 1e-4
-    moments, grid = Moments(samples, posterior.fourier), posterior.fourier.grid
+    moments, grid = (
+        Moments(samples, posterior.fourier, Pixels(posterior.fourier)),
+        posterior.fourier.grid,
+    )
     flat = samples.reshape(6, -1)
     gap = (flat.mean(0) - case.posterior().mean).reshape(case.shape)
     shifts = [moments.pixels.squared_mean(c, 6) for c in range(grid.channels)]

@@ -5,6 +5,7 @@ A value in such a kernel is eight numbers, real or complex, which stay in vector
 seen through `lanes` inside the kernel. Each lane's result is what it would be alone.
 """
 
+import itertools
 import math
 import operator
 from collections.abc import Callable
@@ -13,7 +14,14 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 from numba import types
-from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+from numba.extending import (
+    intrinsic,
+    lower_builtin,
+    models,
+    register_jitable,
+    register_model,
+    type_callable,
+)
 from numpy.typing import NDArray
 
 from spectral_diff.engine.jit import aligned
@@ -73,6 +81,18 @@ def lanes(typing: Any, array: Any) -> Any:
     kind = _Lanes(2 if isinstance(array.dtype, types.Complex) else 1)
     seen_as = types.Array(kind, array.ndim - 1, "C", aligned=False)
     return seen_as(array), reinterpreted
+
+
+@intrinsic
+def any_positive(typing: Any, value: Any) -> Any:
+    """Whether a real value is above zero in any lane."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        above = builder.fcmp_ordered(">", builder.extract_value(arguments[0], 0), _VECTOR(None))
+        bits = ir.IntType(WIDTH)
+        return builder.icmp_unsigned("!=", builder.bitcast(above, bits), bits(0))
+
+    return types.boolean(value), emit
 
 
 class _Code:
@@ -141,7 +161,12 @@ class _Code:
         return [self.call("sqrt", *a)]
 
     def larger(self, a: list, b: list) -> list:
-        return [self.builder.select(self.builder.fcmp_ordered("<", *a, *b), *b, *a)]
+        return self.select(self.subtract(b, a), b, a)
+
+    def select(self, test: list, a: list, b: list) -> list:
+        above = self.builder.fcmp_ordered(">", *test, _VECTOR(None))
+        pairs = itertools.zip_longest(a, b, fillvalue=_VECTOR(None))
+        return [self.builder.select(above, x, y) for x, y in pairs]
 
 
 def _define(name: Any, emit: Callable[..., list], arity: int, real: bool = False) -> None:
@@ -155,7 +180,7 @@ def _define(name: Any, emit: Callable[..., list], arity: int, real: bool = False
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         code = _Code(builder)
-        return code.whole(emit(code, *map(code.parts, signature.args, values)))
+        return code.whole(emit(code, *map(code.parts, signature.args, values, strict=True)))
 
     typers = [lambda a: result(a), lambda a, b: result(a, b), lambda a, b, c: result(a, b, c)]
     type_callable(name)(lambda context: typers[arity - 1])
@@ -189,6 +214,10 @@ def maximum(a: Any, b: Any) -> Any:
     """The larger of two real values. Where either is NaN, it is `a`."""
 
 
+def where_positive(test: Any, a: Any, b: Any) -> Any:
+    """`a` where the real `test` is above zero, and `b` elsewhere."""
+
+
 _define(operator.add, _Code.add, 2)
 _define(operator.sub, _Code.subtract, 2)
 _define(operator.mul, _Code.multiply, 2)
@@ -200,3 +229,15 @@ _define(real, _Code.real, 1, real=True)
 _define(zero_like, _Code.zero, 1)
 _define(sqrt, _Code.root, 1)
 _define(maximum, _Code.larger, 2)
+_define(where_positive, _Code.select, 3)
+
+inlined = register_jitable(forceinline=True, error_model="numpy")
+
+
+@inlined
+def dot(a: Any, b: Any, length: int) -> Any:
+    """Σ a[i]·conj(b[i]), over the first `length` values."""
+    total = zero_like(a[0])
+    for i in range(length):
+        total = add_product(total, a[i], conj(b[i]))
+    return total

@@ -33,7 +33,7 @@ class Operator(Frozen, ABC):
     def __matmul__(self, first: Operator) -> Operator:
         if not isinstance(first, Operator):
             raise TypeError(
-                f"@ composes two operators, got {type(first).__name__}. To apply one, call it: A(x)."
+                f"@ composes two operators, got {type(first).__name__}. To apply A, call A(x)."
             )
         return _Product(self, first)
 

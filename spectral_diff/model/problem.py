@@ -291,6 +291,6 @@ def _refuse_low_resolution(found: tuple[int, ...], shape: tuple[int, ...], name:
     ):
         raise ValueError(
             f"{name} must have the prior's shape, {shape}, got {found}. If it is of lower "
-            "resolution, use Problem.from_operator with sd.ops.Decimate(factor) @ sd.ops.Blur(psf); "
+            "resolution, use Problem.from_operator with sd.ops.Decimate(s) @ sd.ops.Blur(psf); "
             "if it has fewer channels, with sd.ops.Mix. Otherwise build the prior at this shape."
         )

@@ -150,8 +150,8 @@ def _on_the_same_blocks(problem: Problem, truth: Problem) -> tuple[Problem, Prob
     same_values = np.array_equal(one.pipeline.seen, other.pipeline.seen)
     if one.observed != other.observed or not same_values:
         raise ValueError(
-            f"truth must observe the same values as the problem, but {problem.operator} gives shape "
-            f"{one.observed.shape}, and {truth.operator} gives {other.observed.shape}. Keep the "
-            "factors and masks; the prior, the PSFs, the mixing and σ may differ."
+            f"truth must observe the same values as the problem. They are {problem.operator}, of "
+            f"shape {one.observed.shape}, and {truth.operator}, of shape {other.observed.shape}. "
+            "Keep the factors and masks; the prior, the PSFs, the mixing and σ may differ."
         )
     return one, other

@@ -61,7 +61,7 @@ class BlockMoments(Moments):
         """Blocks that are each other's conjugates get conjugate vectors, and real ones real."""
         planes = self._lattice.planes
         twins = Lattice(planes, (1,) * len(planes.spatial)).aliases(part)
-        roots = self.reference.roots(twins.index[0])
+        roots = self.reference.roots(twins.stored[0])
         covariances = stacked(product(roots, adjoint(roots)))
         real = np.isin(range(len(covariances)), planes.tiling().real(part))
         for chosen, matrices in ((real, covariances.real), (~real, covariances)):

@@ -15,7 +15,7 @@ from spectral_diff.backends.blocks.small import SmallBlocks
 from spectral_diff.backends.blocks.state import Engine, Setup, State
 from spectral_diff.backends.blocks.steps import Steps
 from spectral_diff.engine import lanes
-from spectral_diff.engine.matrices import diagonal, diagonal_matrices
+from spectral_diff.engine.matrices import diagonal, unstacked
 from spectral_diff.model.blocks.batch import BlockBatch, BlockLaw
 from spectral_diff.model.support import support
 
@@ -88,7 +88,7 @@ class LawChain:
         self._mu = batch.mu
         self._taken = 0
         self._start = start._replace(offset=start.offset - self._signal() * batch.mu)
-        self._coordinates = coordinates = Coordinates.of_support(batch)
+        self.coordinates = coordinates = Coordinates.of_support(batch)
 
         m, _, blocks = batch.H.shape
         identity = np.broadcast_to(np.eye(m)[..., None], (m, m, blocks))
@@ -107,29 +107,39 @@ class LawChain:
         self.engine.advance(slice(self._taken, self._taken + count))
         self._taken += count
 
-    def law(self) -> BlockLaw:
+    def followed(self) -> tuple[NDArray, NDArray]:
+        """[offset, gain] and the covariance of the live modes' ỹ, in the engine's coordinates."""
         moving, covariance = self.engine.state()
         assert covariance is not None
         columns = np.zeros((len(moving), len(self._moving), moving.shape[2]), moving.dtype)
         columns[:, self._moving] = moving
-        columns = self._coordinates.turned_back(self._coordinates.joined(columns))
-        covariance = self._coordinates.covariance_back(covariance)
-        law = BlockLaw(columns[:, 0], columns[:, 1:], covariance)
-        if not self._coordinates.live.all():
+        return self.coordinates.joined(columns), covariance
+
+    def left_out(self) -> tuple[NDArray, NDArray]:
+        """The means and variances of ỹ for the other modes."""
+        null = ~self.coordinates.live
+        P, V = self._steps.null_chain[self._taken]
+        return P * self._start.offset[null], P**2 * self._start.variance[null] + V
+
+    def law(self) -> BlockLaw:
+        columns, covariance = self.followed()
+        columns = self.coordinates.turned_back(columns)
+        law = BlockLaw(columns[:, 0], columns[:, 1:], self.coordinates.covariance_back(covariance))
+        if not self.coordinates.live.all():
             law = self._with_null_modes(law)
         return law._replace(offset=law.offset + self._signal() * self._mu)
 
     def _with_null_modes(self, followed: BlockLaw) -> BlockLaw:
-        live = self._coordinates.live
-        P, V = self._steps.null_chain[self._taken]
-        offset = (P * self._start.offset).astype(
-            np.result_type(self._start.offset, followed.offset)
-        )
+        live = self.coordinates.live
+        means, variances = self.left_out()
+        offset = np.empty(self._mu.shape, np.result_type(means, followed.offset))
         offset[live] = followed.offset
+        offset[~live] = means
         gain = np.zeros(self._start.gain.shape, followed.gain.dtype)
         gain[live] = followed.gain
-        variance = P**2 * diagonal(self._start.covariance).real + V
-        covariance = diagonal_matrices(variance.astype(followed.covariance.dtype))
+        n, blocks = offset.shape
+        covariance = unstacked(np.zeros((blocks, n, n), followed.covariance.dtype))
+        diagonal(covariance)[~live] = variances
         covariance[np.ix_(live, live)] = followed.covariance
         return BlockLaw(offset, gain, covariance)
 

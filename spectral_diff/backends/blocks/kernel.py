@@ -1,6 +1,6 @@
 """The block kernel: a guided sampler's chain on batches of blocks. In the chain's units."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from spectral_diff.backends import limits
 from spectral_diff.backends.blocks.chain import Coordinates, LawChain, PathChain, engine_for
+from spectral_diff.backends.blocks.curves import OwnCurve
 from spectral_diff.backends.blocks.pulls import Pulls, adjoint
 from spectral_diff.backends.blocks.small import SmallBlocks
 from spectral_diff.backends.blocks.state import Setup, State
@@ -62,21 +63,23 @@ class BlockKernel:
         batch = trial.believed
         start = self.start(batch)
         chain = LawChain(self.steps, batch, start)
-        squares = curve_of(trial, self._states(chain))
+        squares = np.empty((2, len(self.steps) + 1))
+        own = OwnCurve(trial, chain) if trial.truth is batch else None
+        with progress("Curve", len(self.steps)) as report:
+            for taken, out in enumerate(squares.T):
+                chain.advance(min(taken, 1))
+                level = self.steps.noise_level(taken)
+                out[...] = (
+                    own.squares(*level) if own else curve_of(trial, [(chain.law(), *level)])[:, 0]
+                )
+                report(taken)
         outcome = BlockOutcome(self, batch, start, chain.law(), chain.engine.peak())
         return outcome, np.fmin(squares, np.inf)
-
-    def _states(self, chain: LawChain) -> Iterator[tuple[BlockLaw, float, float]]:
-        with progress("Curve", len(self.steps)) as report:
-            for taken in range(len(self.steps) + 1):
-                chain.advance(min(taken, 1))
-                yield chain.law(), *self.steps.noise_level(taken)
-                report(taken)
 
     def follow(
         self, batch: BlockBatch, noises: Iterable[tuple[int, NDArray]], y: NDArray, v: NDArray
     ) -> None:
-        """Take y (n, B), in place, through runs of noises (k, n, B), each with its first's number."""
+        """Take y (n, B), in place, through runs of noises (k, n, B), each from a number on."""
         chain = None
         for first, z in noises:
             if first == 0:
@@ -91,7 +94,7 @@ class BlockKernel:
             y[...] = chain.y()
 
     def score(self, row: int, batch: BlockBatch, y: NDArray, v: NDArray) -> NDArray:
-        """s_t(y) at the step in this row. It is what a step with q = 1 and d = −1/λ_t makes of ỹ."""
+        """s_t(y) at the step in this row: what a step with q = 1 and d = −1/λ_t makes of ỹ."""
         t = self.steps.level(row)._replace(solver_q=1.0)
         data = (v - batch.expected)[:, None]
         pulls = Pulls(Setup(batch.lam, batch.H, len(y), data))

@@ -39,7 +39,7 @@ class LargeBlocks:
                 report(done + 1)
 
     def _spread(self, V: NDArray, d: NDArray, pull: Pull, noise: float) -> None:
-        """V ← a V a + noise, for a = d − sign·Eᴴ E. Half of it is built, and added to its adjoint."""
+        """V ← a V a + noise, for a = d − sign·Eᴴ E. One half is added to its adjoint."""
         E = pull.E
         seen = E @ V
         Y = seen * (pull.sign * d)[:, None] - (0.5 * (seen @ adjoint(E))) @ E

@@ -7,21 +7,29 @@ scaling and m updates of rank two, on one triangle of V.
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba.extending import register_jitable
 from numpy.typing import NDArray
 
 from spectral_diff.backends.blocks.state import Setup, State
 from spectral_diff.backends.blocks.steps import Level, Steps, diagonals
 from spectral_diff.engine import lanes as vectors
 from spectral_diff.engine.jit import kernel
-from spectral_diff.engine.lanes import add_product, conj, lanes, maximum, real, sqrt, zero_like
+from spectral_diff.engine.lanes import (
+    add_product,
+    conj,
+    dot,
+    inlined,
+    lanes,
+    maximum,
+    real,
+    sqrt,
+    zero_like,
+)
 from spectral_diff.engine.numba_private import to_fixed_tuple
 from spectral_diff.engine.pool import checkpoint, chunks
 
 _FIELDS = len(Level._fields)
 _SLOPES = 1 << 17  # that are tabulated at once
 _WORK = 1 << 25  # products that take some milliseconds
-_inline = register_jitable(forceinline=True, error_model="numpy")
 
 
 class SmallBlocks:
@@ -87,7 +95,7 @@ class SmallBlocks:
 
 
 class _Room(NamedTuple):
-    """A step's working values. E has a row for each observation: its part of E, then of the data."""
+    """A step's working values. Each row of E is followed by its share of the data."""
 
     d: Any
     jacobian: Any
@@ -137,22 +145,13 @@ def _advance(
         lanes(peak)[group] = highest
 
 
-@_inline
-def _dot(a: Any, b: Any, length: int) -> Any:
-    """Σ a[i]·conj(b[i])."""
-    total = zero_like(a[0])
-    for i in range(length):
-        total = add_product(total, a[i], conj(b[i]))
-    return total
-
-
-@_inline
+@inlined
 def _add_multiple(target: Any, factor: Any, source: Any, length: int) -> None:
     for i in range(length):
         target[i] = add_product(target[i], factor, source[i])
 
 
-@_inline
+@inlined
 def _whiten(t: Level, slope: Any, H: Any, data: Any, live: int, work: _Room) -> None:
     """Fill `work.E` with √(q w) L⁻¹ [H J, data], by Cholesky's method, a row at a time."""
     m, n = H.shape
@@ -164,8 +163,8 @@ def _whiten(t: Level, slope: Any, H: Any, data: Any, live: int, work: _Room) -> 
         for i in range(n):
             sloped[i] = slope[i] * H[k, i]
         for j in range(k):
-            L[k, j] = (_dot(sloped, H[j], n) - _dot(L[k], L[j], j)) * work.inverse_pivots[j]
-        pivot = maximum(real(_dot(sloped, H[k], n) - _dot(L[k], L[k], k)), 0.0) + t.floor
+            L[k, j] = (dot(sloped, H[j], n) - dot(L[k], L[j], j)) * work.inverse_pivots[j]
+        pivot = maximum(real(dot(sloped, H[k], n) - dot(L[k], L[k], k)), 0.0) + t.floor
         inverse = work.inverse_pivots[k] = 1.0 / sqrt(pivot)
 
         row = work.E[k]
@@ -178,7 +177,7 @@ def _whiten(t: Level, slope: Any, H: Any, data: Any, live: int, work: _Room) -> 
             _add_multiple(row, -(L[k, j] * inverse), work.E[j], width)
 
 
-@_inline
+@inlined
 def _move(columns: Any, m: int, work: _Room) -> None:
     """y ← d y + Eᴴ (data − E y), for each column y."""
     count, live = columns.shape
@@ -198,14 +197,14 @@ def _move(columns: Any, m: int, work: _Room) -> None:
                 y[i] = add_product(y[i], pull, conj(work.E[k, i]))
 
 
-@_inline
+@inlined
 def _add_noise(columns: Any, size: float, noise: Any) -> None:
     for c in range(columns.shape[0]):
         for i in range(columns.shape[1]):
             columns[c, i] = columns[c, i] + size * noise[c, i]
 
 
-@_inline
+@inlined
 def _spread(V: Any, noise: float, m: int, live: int, work: _Room) -> Any:
     """V ← d V d − Eᴴ Y − Yᴴ E + noise, and give its largest variance.
 
@@ -216,7 +215,7 @@ def _spread(V: Any, noise: float, m: int, live: int, work: _Room) -> Any:
     for k in range(m):
         _row_times(E[k], V, Y[k], live)
         for j in range(k + 1):
-            work.L[k, j] = _dot(Y[k], E[j], live)
+            work.L[k, j] = dot(Y[k], E[j], live)
         own_half = -0.5 * real(work.L[k, k])
         for i in range(live):
             Y[k, i] = add_product(work.d[i] * Y[k, i], own_half, E[k, i])
@@ -235,7 +234,7 @@ def _spread(V: Any, noise: float, m: int, live: int, work: _Room) -> Any:
     return largest
 
 
-@_inline
+@inlined
 def _row_times(row: Any, V: Any, out: Any, live: int) -> None:
     """out = row·V, for the lower triangle of a Hermitian V."""
     for i in range(live):
@@ -249,7 +248,7 @@ def _row_times(row: Any, V: Any, out: Any, live: int) -> None:
         out[i] = total
 
 
-@_inline
+@inlined
 def _update(V: Any, e: Any, y: Any, d: Any, live: int, scaled: bool) -> None:
     """V ← V − eᴴ y − yᴴ e, after V ← d V d if `scaled`."""
     for i in range(live):
@@ -262,15 +261,15 @@ def _update(V: Any, e: Any, y: Any, d: Any, live: int, scaled: bool) -> None:
             entries[j] = add_product(add_product(entry, own_e, y[j]), own_y, e[j])
 
 
-@_inline
+@inlined
 def _load_bound(m: int, live: int, work: _Room) -> Any:
-    """The Frobenius norm of E (1 + d)⁻¹ Eᴴ, whose largest eigenvalue is the load: exact if m = 1."""
+    """The Frobenius norm of E (1 + d)⁻¹ Eᴴ. Its largest eigenvalue is the load."""
     shared = work.Y[0]
     total = zero_like(work.d[0])
     for k in range(m):
         for i in range(live):
             shared[i] = work.E[k, i] * (1.0 / (1.0 + work.d[i]))
         for j in range(k + 1):
-            entry = _dot(shared, work.E[j], live)
+            entry = dot(shared, work.E[j], live)
             total = total + (1.0 if j == k else 2.0) * real(entry * conj(entry))
     return sqrt(total)

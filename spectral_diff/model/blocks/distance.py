@@ -19,7 +19,7 @@ from spectral_diff.model.tiling import weighted_sum
 
 def squared_distance(first: Gaussian, second: Gaussian) -> float:
     """W₂², on the blocks of the least cell with which both repeat."""
-    lattice = Lattice(first.grid, tuple(map(math.lcm, first.cell, second.cell)))
+    lattice = Lattice(first.grid, tuple(map(math.lcm, first.cell, second.cell, strict=True)))
     require_room(lattice, "The pair of Gaussians")
     tiling = lattice.planes.tiling()
     spreads = partial(_squared_spreads, first, second, lattice)
@@ -44,8 +44,8 @@ def _roots_on(gaussian: Gaussian, lattice: Lattice, part: slice) -> NDArray:
     own = Lattice(gaussian.grid, gaussian.cell)
     outer = Lattice(own.planes, tuple(np.floor_divide(lattice.cell, own.cell).tolist()))
     aliases = outer.aliases(part)
-    count, blocks = aliases.index.shape
-    stored = gaussian.roots(aliases.index.ravel())
+    count, blocks = aliases.stored.shape
+    stored = gaussian.roots(aliases.stored.ravel())
     roots = aliases.restore(stored.reshape(*stored.shape[:2], count, blocks))
     columns = np.einsum("iksb,st->ktisb", roots, np.eye(count))
     by_plane = outer.to_planes(columns.reshape(-1, outer.planes.channels, blocks), part)

@@ -30,16 +30,16 @@ class Aliases(NamedTuple):
     Of f and −f, the one with the lower index stands for both. `mirrored` marks those stored as −f.
     """
 
-    index: NDArray
+    stored: NDArray
     mirrored: NDArray
 
     def gather(self, half: NDArray) -> NDArray:
         """The values (..., S, B) of spectra (..., F) of real arrays."""
-        return self.restore(half[..., self.index])
+        return self.restore(half[..., self.stored])
 
-    def restore(self, stored: NDArray) -> NDArray:
-        """The values (..., S, B) at the aliases, from those at `index`."""
-        return np.where(self.mirrored, stored.conj(), stored)
+    def restore(self, values: NDArray) -> NDArray:
+        """The values (..., S, B) at the aliases, from those that are `stored`."""
+        return np.where(self.mirrored, values.conj(), values)
 
 
 @dataclass(frozen=True)

@@ -66,7 +66,7 @@ class Modes:
         return self._rotated(self.paired(modes, _CAS.conjugate()), part, back=True)
 
     def paired(self, waves: NDArray, share: complex = _CAS) -> NDArray:
-        """Coefficients along the eigenvectors, as modes. They differ only for an image of one cell."""
+        """Coefficients along the eigenvectors, as modes. They differ only for a lone cell."""
         if self.grid.pixels > 1:
             return waves
         cell = self.lattice.cell
@@ -76,7 +76,7 @@ class Modes:
         return mixed.reshape(waves.shape)
 
     def real_if_possible(self, values: NDArray) -> NDArray:
-        """The values as reals, for an image of one cell, unless they are complex beyond round-off."""
+        """The values as reals, for a lone cell, unless they are complex beyond round-off."""
         if self.grid.pixels > 1 or np.abs(values.imag).max() > 1e-13 * np.abs(values.real).max():
             return values
         return values.real.copy()

@@ -81,13 +81,13 @@ class BlockProblem(Problem):
         prior = self.prior.fourier
         modes = self.modes
         aliases = modes.lattice.aliases(part)
-        shape = modes.grid.channels, aliases.index.shape[1]
+        shape = modes.grid.channels, aliases.stored.shape[1]
         means = aliases.restore(
-            prior.mu.at(aliases.index.ravel()).reshape(-1, *aliases.index.shape)
+            prior.mu.at(aliases.stored.ravel()).reshape(-1, *aliases.stored.shape)
         )
         H = modes.from_aliases(self.pipeline.adjoint_on(part), part).conj()
         return BlockBatch(
-            lam=prior.lam[:, aliases.index].reshape(shape).astype(float, copy=False),
+            lam=prior.lam[:, aliases.stored].reshape(shape).astype(float, copy=False),
             mu=modes.real_if_possible(modes.paired(means.reshape(shape))),
             H=modes.real_if_possible(H),
             sigma2=self.sigma**2,
