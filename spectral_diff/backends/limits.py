@@ -4,10 +4,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from spectral_diff.engine.arrays import power
-from spectral_diff.engine.basis import product
 from spectral_diff.engine.jit import kernel
 from spectral_diff.model.batch import Batch
-from spectral_diff.model.blocks.batch import BlockBatch, BlockLaw
 from spectral_diff.model.law import LinearLaw
 
 _LIMIT = 100  # times 1 + λ, in variance
@@ -28,15 +26,14 @@ def excess(batch: Batch, law: LinearLaw, growth: NDArray | None) -> NDArray:
     return shares
 
 
-def block_excess(batch: BlockBatch, law: BlockLaw, peak: NDArray) -> NDArray:
-    """`excess` on blocks, whose largest variances on the way are given.
+def block_excess(lam: NDArray, variance: NDArray, gaps: NDArray, peak: NDArray) -> NDArray:
+    """`excess` on blocks, from a root of the random bias's covariance and the `peak` variances.
 
     Round-off in a large variance reaches all of a block's modes, and stays. So a chain has also
     diverged if one passes 10⁸ (1 + λ) on the way, for the block's largest λ.
     """
-    scatter = power(product(law.gain - batch.gain, batch.evidence)).sum(axis=1)
-    at_the_end = (law.variance + scatter) / (_LIMIT * (1 + batch.lam))
-    on_the_way = peak / (_PASSING * (1 + batch.lam.max(axis=0)))
+    at_the_end = (variance + power(gaps).sum(axis=1)) / (_LIMIT * (1 + lam))
+    on_the_way = peak / (_PASSING * (1 + lam.max(axis=0)))
     return np.fmin(np.maximum(at_the_end, on_the_way), np.inf)
 
 

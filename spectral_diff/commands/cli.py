@@ -19,6 +19,7 @@ from numpy.typing import NDArray
 import spectral_diff as sd
 from spectral_diff.commands import writing
 from spectral_diff.commands.reading import NAMED_PSFS, Picture, read_picture, read_psf
+from spectral_diff.commands.tasks import NAMED_TASKS, Task, cropped
 from spectral_diff.engine import console
 from spectral_diff.model import checks
 from spectral_diff.model.grid import Grid
@@ -26,7 +27,7 @@ from spectral_diff.restore import measured
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, rich_markup_mode=None)
 
-_TEXTURE = Path(__file__).parents[1] / "data" / "grass.png"
+_DATA = Path(__file__).parents[1] / "data"
 _PSF_HELP = f"An image, a text table, or {NAMED_PSFS}."
 _TABLES = ("report", "causes", "stability")
 _FIGURES = ("curves", "gallery", "frequencies", "profile")
@@ -71,6 +72,8 @@ def _say(kind: str, message: Any) -> None:
         str(message)
         .replace("`centre=False`", "--no-centre")
         .replace("`pedestal=0`", "--pedestal 0")
+        .replace("Build the prior at", "Crop it (--crop) or pad it to")
+        .replace("a tile that repeats sooner, or a smaller image", "--crop")
     )
     for name in ("pedestal", "channel_axis", "sigma"):
         text = text.replace(f"`{name}`", "--" + name.replace("_", "-"))
@@ -93,17 +96,20 @@ def _plain_messages() -> Iterator[None]:
             raise typer.Exit(1) from None
 
 
-def _open(path: Path, psf: str, channel_axis: int | None, volume: bool) -> tuple[Picture, NDArray]:
-    """The image, with its channel axis settled, and the PSF."""
+def _open(
+    path: Path, psf: str | None, channel_axis: int | None, volume: bool
+) -> tuple[Picture, Any]:
+    """The image, with its channel axis settled, and the PSF if one is named."""
     picture = read_picture(path)
     shape = picture.pixels.shape
     if volume and channel_axis is not None:
         raise ValueError("--volume and --channel-axis contradict each other. Pass one.")
     if volume or channel_axis is not None:
         picture = replace(picture, channel_axis=channel_axis, unsure=False)
-    kernel = read_psf(psf, len(Grid.of(shape, picture.channel_axis, str(path)).spatial))
+    ndim = len(Grid.of(shape, picture.channel_axis, str(path)).spatial)
+    kernel: Any = None if psf is None else read_psf(psf, ndim)
     if picture.unsure and len(shape) == 3:
-        if kernel.ndim == 3 and Path(psf).is_file():
+        if psf is not None and kernel.ndim == 3 and Path(psf).is_file():
             picture = replace(picture, channel_axis=None)
         elif min(shape) <= 4:
             raise ValueError(
@@ -114,7 +120,7 @@ def _open(path: Path, psf: str, channel_axis: int | None, volume: bool) -> tuple
         axis = checks.count(picture.channel_axis, "--channel-axis", -len(shape), len(shape) - 1)
         picture = replace(picture, channel_axis=axis % len(shape))
     stack = len(shape) - (picture.channel_axis is not None) == 3 and not picture.unsure
-    return picture, kernel[None] if stack and kernel.ndim == 2 else kernel
+    return picture, kernel[None] if stack and np.ndim(kernel) == 2 else kernel
 
 
 def _refuse_sigma_in_counts(sigma: float, picture: Picture) -> None:
@@ -129,18 +135,34 @@ def _refuse_sigma_in_counts(sigma: float, picture: Picture) -> None:
 @app.command()
 def compare(
     texture: Annotated[
-        Path | None, typer.Argument(help="The default is a CC0 photo of grass.")
+        Path | None,
+        typer.Argument(help="The default is a CC0 photo of grass, or in colour of a cat."),
     ] = None,
-    blur: Annotated[str, typer.Option("--blur", "--psf", help=_PSF_HELP)] = "gaussian:1.5",
+    task: Annotated[str, typer.Option(help=f"One of {NAMED_TASKS}.")] = "deblur",
+    blur: Annotated[
+        str | None,
+        typer.Option(
+            "--blur",
+            "--psf",
+            help=f"{_PSF_HELP} By default, gaussian:1.5 to deblur, bicubic for sr, and otherwise none.",
+        ),
+    ] = None,
     sigma: Annotated[
         float, typer.Option(help="The noise level. Integer files are scaled to 0–1.")
     ] = 0.04,
-    steps: Annotated[int, typer.Option(help="How many of the 1000 levels to keep.")] = 1000,
+    steps: Annotated[
+        int | None, typer.Option(help="How many of the 1000 levels to keep; by default, all.")
+    ] = None,
+    crop: Annotated[
+        int | None, typer.Option(min=1, help="Use only the middle of the texture, this wide.")
+    ] = None,
     alpha: Annotated[float | None, typer.Option(help="DPS's weight; tuned by default.")] = None,
     safe: Annotated[
         bool, typer.Option(help="Tune only among weights at which no step amplifies an error.")
     ] = True,
-    seed: Annotated[int, typer.Option(min=0, help="For the truth and the noise.")] = 0,
+    seed: Annotated[
+        int, typer.Option(min=0, help="For the truth, the noise and a random mask.")
+    ] = 0,
     average: Annotated[
         bool, typer.Option("--average", help="Average over all observations.")
     ] = False,
@@ -153,21 +175,32 @@ def compare(
     pedestal: Pedestal = None,
     force: Force = False,
 ) -> None:
-    """Blur a sample of a texture, and print each sampler's exact error against the posterior."""
+    """Degrade a sample of a texture, and print each sampler's exact error against the posterior."""
     with _plain_messages():
         if out is not None:
             for name in _FILES:
                 writing.require_free(out / name, force)
-        picture, kernel = _open(texture or _TEXTURE, blur, channel_axis, volume)
+        chosen = Task.named(task)
+        path = texture or _DATA / ("cat.png" if chosen.in_colour else "grass.png")
+        picture, kernel = _open(path, blur or chosen.blur, channel_axis, volume)
         _refuse_sigma_in_counts(sigma, picture)
-        pixels = np.divide(picture.pixels, picture.full_scale, dtype=float)
-        prior = sd.Gaussian.from_texture(pixels, picture.channel_axis)
-        spatial = Grid.of(prior.shape, prior.channel_axis, "texture").spatial
-        kernel, notes = measured.prepare(kernel, spatial, pedestal, centre=False)
-        for note in notes:
-            warnings.warn(note, stacklevel=1)
-        problem = sd.Problem(prior, kernel, sigma, data_range)
-        schedule = sd.Schedule.linear().respace(steps)
+        grid = Grid.of(picture.pixels.shape, picture.channel_axis, "texture")
+        if texture is None and crop is None:
+            steps, crop = _affordable(chosen, grid, steps, out is not None)
+        pixels = picture.pixels if crop is None else cropped(picture.pixels, grid, crop)
+        prior = sd.Gaussian.from_texture(
+            np.divide(pixels, picture.full_scale, dtype=float), grid.channel_axis
+        )
+        if kernel is not None:
+            kernel, notes = measured.prepare(kernel, prior.grid.spatial, pedestal, centre=False)
+            for note in notes:
+                warnings.warn(note, stacklevel=1)
+        operator = chosen.operator(prior.grid, kernel, seed)
+        problem = sd.Problem.from_operator(prior, operator, sigma, data_range)
+        schedule = sd.Schedule.linear().respace(1000 if steps is None else steps)
+        minutes = chosen.seconds(prior.grid, len(schedule), out is not None) / 60
+        if minutes > 2:
+            _say("Note", f"This may take {minutes:,.0f} minutes. --crop and --steps shorten it.")
         dps = sd.DPS(alpha, schedule=schedule)
         if alpha is None:
             dps = sd.tune_weight(dps, problem, safe=safe)
@@ -187,6 +220,16 @@ def compare(
             typer.echo(f"{table}\n")
         tuned = f"tuned for the lowest W₂ {'among safe weights' if safe else 'in exact arithmetic'}"
         typer.echo(f"α_DPS = {dps.alpha:.6g}, {tuned if alpha is None else 'as given'}.")
+
+
+def _affordable(task: Task, grid: Grid, steps: int | None, whole_study: bool) -> tuple[int, int]:
+    """The steps and the crop for a shipped texture. Cuts that were not asked for get a note."""
+    count, side = task.within_patience(grid, [1000, 100] if steps is None else [steps], whole_study)
+    cuts = [f"a {side}×{side} crop (--crop)"] * (side < min(grid.spatial))
+    cuts += [f"{count} steps (--steps)"] * (steps is None and count < 1000)
+    if cuts:
+        _say("Note", f"To suit the task and to save time, this uses {' and '.join(cuts)}.")
+    return count, side
 
 
 def _write_tables(folder: Path, tables: list[Any], force: bool) -> None:

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from spectral_diff.backends import limits
+from spectral_diff.backends.blocks.kernel import BlockKernel
 from spectral_diff.backends.interface import Backend
 from spectral_diff.backends.rules.kernel import ScalarKernel
 from spectral_diff.backends.rules.rule import Function, Rule
@@ -17,6 +18,7 @@ from spectral_diff.engine.memory import require_memory
 from spectral_diff.engine.noise import Seed
 from spectral_diff.model import checks
 from spectral_diff.model.batch import Batch
+from spectral_diff.model.blocks.batch import BlockLaw
 from spectral_diff.model.blocks.problem import BlockProblem
 from spectral_diff.model.checks import ArrayIn
 from spectral_diff.model.gaussian import Gaussian
@@ -95,11 +97,10 @@ class Affine(Sampler):
         Raises:
             DivergenceError: If the chain blows up.
         """
-        if isinstance(problem, BlockProblem):  # its covariances are most of what `solve` keeps
-            problem.observation(v)
-            return self.solve(problem, device=device).law(v)
         scaled = Scaled(problem)
         backend = self.backend(problem, device).surveyed(scaled)
+        if isinstance(problem, BlockProblem):
+            return problem.given(v, partial(self._law_given, backend, scaled), self.name)
         modes = problem.analyse(v)
         laws = partial(self._law, backend, scaled)
         tiling = backend.tiling(scaled.grid)
@@ -111,6 +112,13 @@ class Affine(Sampler):
         if outcome.diverged:
             raise self.divergence()
         return scaled.law(outcome.law)
+
+    def _law_given(self, kernel: BlockKernel, scaled: Scaled, part: slice, v: NDArray) -> BlockLaw:
+        """The same on blocks, for one observation."""
+        law = kernel.given(scaled.batch(part), v.astype(complex) / scaled.unit)
+        if law is None:
+            raise self.divergence()
+        return scaled.law(law)
 
     def _require_stable(self, kernel: Backend, scaled: Scaled) -> None:
         kernel = kernel.surveyed(scaled)

@@ -81,18 +81,26 @@ class Coordinates:
 
 
 class LawChain:
-    """Follows the law of y_t from `start`. The engine's columns are the offset and the gain."""
+    """Follows the law of y_t from `start`. The engine's columns are the offset and the gain.
 
-    def __init__(self, steps: Steps, batch: BlockBatch, start: BlockLaw) -> None:
+    Given `data` (m, 1 + K, B), it follows the law for an observation with v − H μ = data·[1; w].
+    The start's gain and the result's are then those for the K values w.
+    """
+
+    def __init__(
+        self, steps: Steps, batch: BlockBatch, start: BlockLaw, data: NDArray | None = None
+    ) -> None:
         self._steps = steps
         self._mu = batch.mu
         self._taken = 0
         self._start = start._replace(offset=start.offset - self._signal() * batch.mu)
         self.coordinates = coordinates = Coordinates.of_support(batch)
 
-        m, _, blocks = batch.H.shape
-        identity = np.broadcast_to(np.eye(m)[..., None], (m, m, blocks))
-        data = coordinates.split(np.concatenate([-batch.expected[:, None], identity], axis=1))
+        if data is None:
+            m, _, blocks = batch.H.shape
+            identity = np.broadcast_to(np.eye(m)[..., None], (m, m, blocks))
+            data = np.concatenate([-batch.expected[:, None], identity], axis=1)
+        data = coordinates.split(data)
         columns = np.concatenate([self._start.offset[:, None], start.gain], axis=1)
         columns = coordinates.split(coordinates.turned(columns))
         self._moving = columns.any(axis=(0, 2)) | data.any(axis=(0, 2))  # zeros stay zero

@@ -33,7 +33,7 @@ from spectral_diff.model.support import support
 from spectral_diff.model.tiling import weighted_sum
 from spectral_diff.model.trial import Trial
 
-_LEAST_SHARE = 1e-8  # of the traces, at which W₂ is still right to about 1e-11 of their root
+_LEAST_SHARE = 1e-11  # of the traces, at which W₂ is still right to about 1e-10 of their root
 _WIDEST = 48  # beyond this, LAPACK is faster
 
 

@@ -16,14 +16,17 @@ from spectral_diff.backends.blocks.state import Setup, State
 from spectral_diff.backends.blocks.steps import Steps
 from spectral_diff.backends.interface import Watch, curve_of
 from spectral_diff.engine import matrices
-from spectral_diff.engine.basis import times
+from spectral_diff.engine.basis import product, times
 from spectral_diff.engine.pool import checkpoint
 from spectral_diff.engine.progress import progress
 from spectral_diff.model.blocks.batch import BlockBatch, BlockLaw
-from spectral_diff.model.grid import Grid
+from spectral_diff.model.grid import GOLDEN, Grid
 from spectral_diff.model.tiling import Tiling
 from spectral_diff.model.trial import Trial, Trials
 from spectral_diff.model.units import Scaled
+
+_FEW = 2  # observations in a block, for which the gain costs no more than a mean
+_NEAR = 0.1  # of the limit of divergence
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,6 +61,30 @@ class BlockKernel:
         chain = LawChain(self.steps, batch, start)
         chain.advance(len(self.steps))
         return BlockOutcome(self, batch, start, chain.law(), chain.engine.peak())
+
+    def given(self, batch: BlockBatch, v: NDArray) -> BlockLaw | None:
+        """The law for one observation, whose mean is its offset; None if the chain diverges.
+
+        It spares the gain, which is up to half the work. One typical observation stands for it in
+        the test of divergence, and `solve` has the last word wherever that comes near the limit.
+        """
+        if len(v) <= _FEW:
+            outcome = self.solve(batch)
+            mean = outcome.law.offset + times(outcome.law.gain, v)
+            return None if outcome.diverged else outcome.law._replace(offset=mean)
+        signs = np.where(np.arange(len(v)) * GOLDEN % 1 < 0.5, 1.0, -1.0)
+        typical = times(batch.evidence, signs[:, None] * np.ones(v.shape))[:, None]
+        start = self.start(batch)
+        mean = start.offset + times(start.gain, v)
+        start = BlockLaw(mean, product(start.gain, typical), start.covariance)
+        chain = LawChain(
+            self.steps, batch, start, np.hstack([(v - batch.expected)[:, None], typical])
+        )
+        chain.advance(len(self.steps))
+        law = chain.law()
+        gaps = law.gain - product(batch.gain, typical)
+        excess = limits.block_excess(batch.lam, law.variance, gaps, chain.engine.peak())
+        return None if excess.max() > _NEAR and self.solve(batch).diverged else law
 
     def curve(self, trial: Trial) -> tuple[BlockOutcome, NDArray]:
         batch = trial.believed
@@ -143,7 +170,8 @@ class BlockOutcome:
 
     @cached_property
     def excess(self) -> NDArray:
-        return limits.block_excess(self.batch, self.law, self.peak)
+        gaps = product(self.law.gain - self.batch.gain, self.batch.evidence)
+        return limits.block_excess(self.batch.lam, self.law.variance, gaps, self.peak)
 
     @property
     def surge(self) -> NDArray:

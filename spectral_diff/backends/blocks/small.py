@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from spectral_diff.backends.blocks.state import Setup, State
 from spectral_diff.backends.blocks.steps import Level, Steps, diagonals
 from spectral_diff.engine import lanes as vectors
+from spectral_diff.engine.basis import adjoint, product
 from spectral_diff.engine.jit import kernel
 from spectral_diff.engine.lanes import (
     add_product,
@@ -24,6 +25,7 @@ from spectral_diff.engine.lanes import (
     sqrt,
     zero_like,
 )
+from spectral_diff.engine.matrices import stacked
 from spectral_diff.engine.numba_private import to_fixed_tuple
 from spectral_diff.engine.pool import checkpoint, chunks
 
@@ -52,6 +54,7 @@ class SmallBlocks:
         m, n = setup.H.shape[:2]
         self._real_room = vectors.empty((3, max(m, n)), float)
         self._room = vectors.empty((3, m + 1, max(m, n) + setup.data.shape[1]), dtype)
+        self._orthogonal = m > 1 and _are_orthogonal(setup.H)
         work = self._lam.size * m * (n + m) * (1 + 3 * (dtype.kind == "c"))
         self._stretch = min(_SLOPES // self._lam.size, _WORK // work)
 
@@ -76,7 +79,16 @@ class SmallBlocks:
         slopes = self._steps.slopes(self._lam, rows, room)
         z = vectors.empty((1, 0, 1, 1), self._H.dtype) if noise is None else vectors.pack(noise)
         loads = vectors.empty((1, 0), float) if loads is None else loads
-        problem = self._steps.levels[rows], self._live, slopes, self._lam, self._H, self._data
+        diagonal = self._orthogonal and not np.ptp(slopes, axis=2).any()  # whether C is
+        problem = (
+            self._steps.levels[rows],
+            self._live,
+            diagonal,
+            slopes,
+            self._lam,
+            self._H,
+            self._data,
+        )
         results = self._columns, self._covariance, self._peak, loads
         _advance(*problem, z, *results, self._real_room, self._room)
 
@@ -94,6 +106,12 @@ class SmallBlocks:
         return vectors.unpack(self._peak, self._count)
 
 
+def _are_orthogonal(rows: NDArray) -> bool:
+    gram = np.abs(product(rows, adjoint(rows)))
+    lengths = np.sqrt(np.einsum("iib->ib", gram))
+    return bool((np.triu(stacked(gram), 1) <= 1e-14 * stacked(lengths[:, None] * lengths)).all())
+
+
 class _Room(NamedTuple):
     """A step's working values. Each row of E is followed by its share of the data."""
 
@@ -109,6 +127,7 @@ class _Room(NamedTuple):
 def _advance(
     levels: NDArray,
     live: int,
+    diagonal: bool,
     slopes: NDArray,
     lam: NDArray,
     H: NDArray,
@@ -134,7 +153,15 @@ def _advance(
             t = Level(*to_fixed_tuple(levels[n], _FIELDS))
             for i in range(live):
                 work.d[i], work.jacobian[i] = diagonals(own_lam[i], t)
-            _whiten(t, lanes(slopes)[n, group], lanes(H)[group], lanes(data)[group], live, work)
+            _whiten(
+                t,
+                lanes(slopes)[n, group],
+                lanes(H)[group],
+                lanes(data)[group],
+                live,
+                diagonal,
+                work,
+            )
             _move(own_columns, m, work)
             if noise.shape[1]:
                 _add_noise(own_columns, t.solver_c, lanes(noise)[group, n])
@@ -152,7 +179,9 @@ def _add_multiple(target: Any, factor: Any, source: Any, length: int) -> None:
 
 
 @inlined
-def _whiten(t: Level, slope: Any, H: Any, data: Any, live: int, work: _Room) -> None:
+def _whiten(
+    t: Level, slope: Any, H: Any, data: Any, live: int, diagonal: bool, work: _Room
+) -> None:
     """Fill `work.E` with √(q w) L⁻¹ [H J, data], by Cholesky's method, a row at a time."""
     m, n = H.shape
     width = live + data.shape[1]
@@ -162,9 +191,10 @@ def _whiten(t: Level, slope: Any, H: Any, data: Any, live: int, work: _Room) -> 
     for k in range(m):
         for i in range(n):
             sloped[i] = slope[i] * H[k, i]
-        for j in range(k):
+        earlier = 0 if diagonal else k
+        for j in range(earlier):
             L[k, j] = (dot(sloped, H[j], n) - dot(L[k], L[j], j)) * work.inverse_pivots[j]
-        pivot = maximum(real(dot(sloped, H[k], n) - dot(L[k], L[k], k)), 0.0) + t.floor
+        pivot = maximum(real(dot(sloped, H[k], n) - dot(L[k], L[k], earlier)), 0.0) + t.floor
         inverse = work.inverse_pivots[k] = 1.0 / sqrt(pivot)
 
         row = work.E[k]
@@ -173,7 +203,7 @@ def _whiten(t: Level, slope: Any, H: Any, data: Any, live: int, work: _Room) -> 
             row[i] = (scale * work.jacobian[i]) * H[k, i]
         for c in range(data.shape[1]):
             row[live + c] = scale * data[k, c]
-        for j in range(k):
+        for j in range(earlier):
             _add_multiple(row, -(L[k, j] * inverse), work.E[j], width)
 
 

@@ -20,7 +20,7 @@ from spectral_diff.engine.blas import serial_blas
 from spectral_diff.model.grid import Grid
 from spectral_diff.model.tiling import Part, Source, Tiling, indices
 
-_ENTRIES = 1 << 16  # of one matrix for each block of a part, which then stay in cache
+_ENTRIES = 1 << 18  # of one matrix for each block of a part
 _FEWEST = 8  # blocks in a part, unless they are huge; kernels take that many at once
 
 
@@ -67,7 +67,7 @@ class Planes(Grid):
         in_cache = _ENTRIES // self.channels**2
         shared_out = math.ceil(self.size / 8)
         groups = max(min(in_cache, shared_out) // _FEWEST, 1)
-        return BlockTiling(self.spatial, length or (groups * _FEWEST if in_cache > 2 else 1))
+        return BlockTiling(self.spatial, length or (groups * _FEWEST if in_cache >= _FEWEST else 1))
 
 
 @dataclass(frozen=True)

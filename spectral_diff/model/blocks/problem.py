@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import NoReturn
 
 import numpy as np
@@ -157,6 +158,23 @@ class BlockProblem(Problem):
         tiling.fill(modes, means, place, observed, label="Mean")
         return BlockGaussian(self.modes, self.modes.synthesise(modes), covariances)
 
+    def given(self, v: ArrayIn, laws: Callable[..., BlockLaw], label: str) -> BlockGaussian:
+        """The Gaussian with the offsets and covariances of `laws(part, v's coefficients there)`."""
+        observed = self.analyse(v)
+        planes = self.modes.grid
+        covariances = self.room_for_covariances()
+        means = np.empty((planes.channels, planes.size), observed.dtype)
+        planes.tiling().map(partial(_keep, laws), place, observed, means, covariances, label=label)
+        return BlockGaussian(self.modes, self.modes.synthesise(means), covariances)
+
+    def room_for_covariances(self, beside: int = 0) -> NDArray:
+        """An array (n, n, B), if it fits `beside` some complex columns of n values."""
+        planes = self.modes.grid
+        n = planes.channels
+        size = 8 * planes.size * n * (n + 2 * beside + 8)
+        require_memory(size, f"The law of shape {self.prior.shape}, in blocks of {n} values,")
+        return unstacked(np.empty((planes.size, n, n)))
+
     def laws(self) -> BlockLaws:  # type: ignore[override]
         return BlockLaws(self)
 
@@ -172,11 +190,9 @@ class BlockLaws:
         planes = problem.modes.grid
         n = planes.channels
         m = int(problem.pipeline.seen.sum())
-        size = 8 * planes.size * n * (n + 2 * m + 8)
-        require_memory(size, f"The law of shape {problem.prior.shape}, in blocks of {n} values,")
+        self._covariances = problem.room_for_covariances(beside=m + 1)
         self._offset = np.empty((n, planes.size), complex)
         self._gain = unstacked(np.empty((planes.size, n, m), complex))
-        self._covariances = unstacked(np.empty((planes.size, n, n)))
 
     def put(self, part: slice, law: BlockLaw) -> None:
         self._offset[:, part] = law.offset
@@ -188,6 +204,12 @@ class BlockLaws:
 
     def _mean(self, part: slice, v: NDArray) -> NDArray:
         return self._offset[:, part] + times(self._gain[..., part], v)
+
+
+def _keep(laws: Callable, part: slice, v: NDArray, means: NDArray, covariances: NDArray) -> None:
+    law = laws(part, v)
+    means[...] = law.offset
+    covariances[...] = matrices.packed(law.covariance)
 
 
 def require_room(lattice: Lattice, subject: str) -> None:
