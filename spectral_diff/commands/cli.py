@@ -144,7 +144,7 @@ def compare(
         typer.Option(
             "--blur",
             "--psf",
-            help=f"{_PSF_HELP} By default, gaussian:1.5 to deblur, bicubic for sr, and otherwise none.",
+            help=f"{_PSF_HELP} Only deblur and sr have one by default.",
         ),
     ] = None,
     sigma: Annotated[

@@ -34,6 +34,8 @@ from spectral_diff.samplers.guided import Guided
 
 _BARRED = 300.0  # added to the cost, which is a logarithm, for a setting that may not be returned
 _ROUNDS = 3
+_SLACK = 0.05  # by which the whole spectrum's cost may exceed the sketch's, without another round
+_BLOCK_SLACK = 0.4  # a sketch of a dozen large blocks has the cost's shape, but not its level
 
 
 class Score(NamedTuple):
@@ -216,7 +218,8 @@ def best[Tuned: Affine](
             if actual.cost < least.cost:
                 winner = found
                 least = actual
-            if actual.cost < judge(found).cost + 0.05:
+            slack = _BLOCK_SLACK if judge.costly else _SLACK
+            if actual.cost < judge(found).cost + slack or done == _ROUNDS - 1:
                 break
             for target in targets:
                 target.add_worst(found)
