@@ -20,23 +20,32 @@ def physics(problem):
     )
 
 
+def downsampling(problem, factor, kind="bicubic"):
+    """deepinv's super-resolution, and the problem on the same prior that we make of its filter."""
+    noise = deepinv.physics.GaussianNoise(problem.sigma)
+    size = (1, *problem.prior.shape)
+    theirs = deepinv.physics.Downsampling(size, kind, factor, noise_model=noise)
+    operator = sd.ops.Decimate(factor) @ sd.ops.Blur(theirs.filter[0, 0])
+    return theirs, sd.Problem.from_operator(problem.prior, operator, problem.sigma)
+
+
 def schedule(steps):
     """deepinv's levels, ᾱ(t) = exp(−0.1 t − 9.95 t²), on an even grid."""
     t = np.linspace(0, 1, steps + 1)[1:]
     return sd.Schedule.from_sigmas(np.sqrt(np.expm1(0.1 * t + 9.95 * t**2)))
 
 
-def chain(fidelity, problem, v, steps, eta=1.0, count=1, noise=None, seed=0):
+def chain(fidelity, problem, v, steps, eta=1.0, count=1, noise=None, seed=0, operator=None):
     """Samples of deepinv's chain. `noise` is laid out as for `Sampler.run`."""
     rng = torch.Generator().manual_seed(seed)
     solver = sampling.AncestralSolver(np.linspace(1, 0, steps + 1), eta=eta, rng=rng)
-    start = torch.randn(count, 1, *v.shape, dtype=torch.float64, generator=rng)
+    start = torch.randn(count, 1, *problem.prior.shape, dtype=torch.float64, generator=rng)
     if noise is not None:
         draws = iter(torch.from_numpy(noise[:, None, None]))
         start, solver.randn_like = next(draws), lambda x: next(draws)
     denoiser, sde = sd.torch.Denoiser(problem.prior).float(), sampling.VariancePreservingDiffusion()
     model = sampling.PosteriorDiffusion(fidelity, denoiser, sde, solver, minus_one_one=False)
-    return model(tensor(v, count), physics(problem), x_init=start)[:, 0].numpy()
+    return model(tensor(v, count), operator or physics(problem), x_init=start)[:, 0].numpy()
 
 
 def deepinv_dps(problem, v, count, steps):

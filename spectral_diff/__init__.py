@@ -3,7 +3,7 @@
 import importlib
 from types import ModuleType
 
-from spectral_diff import dense
+from spectral_diff import dense, ops
 from spectral_diff.analysis.audit.audit import Audit, assert_samples, audit
 from spectral_diff.analysis.compare import Result, compare
 from spectral_diff.analysis.study import Study, causes, study
@@ -12,7 +12,7 @@ from spectral_diff.analysis.table import Table
 from spectral_diff.analysis.tuning.tune import tune, tune_schedule, tune_weight
 from spectral_diff.backends.interface import DivergenceError, RuleError
 from spectral_diff.engine.pool import get_threads, set_threads
-from spectral_diff.model import ops, psf
+from spectral_diff.model import psf
 from spectral_diff.model.distance import wasserstein
 from spectral_diff.model.gaussian import Gaussian
 from spectral_diff.model.problem import Problem

@@ -57,6 +57,33 @@ def test_real_clients_are_audited(peers, small):
         assert sd.audit(problem, v, samples).verdict == "fail"
 
 
+@pytest.mark.parametrize("kind", ["bicubic", "bilinear", "gaussian", "sinc"])
+@pytest.mark.parametrize("factor", [2, 3, 4])
+def test_super_resolution_is_deepinvs_downsampling(peers, grass, factor, kind):
+    x = grass[:48, :60]
+    theirs, problem = peers.downsampling(
+        sd.Problem(sd.Gaussian.from_texture(x), [[1]], 1), factor, kind
+    )
+    v = problem.blur(x)
+    close(v, theirs.A(peers.tensor(x)), 1e-6)  # float32
+    close(problem.adjoint(v), theirs.A_adjoint(peers.tensor(v)), 1e-6)
+
+
+def test_deepinvs_pigdm_on_super_resolution_passes_an_audit(peers, small):
+    theirs, problem = peers.downsampling(small[0], 4)
+    v = problem.observe(problem.prior.sample(rng=0), rng=1)
+    ours = sd.PiGDM(schedule=peers.schedule(100), solver=sd.DDIM(1))
+    converged = peers.sampling.PiGDMDataFidelity(cg_max_iter=100, cg_tol=1e-7)
+    noise = np.random.default_rng(0).normal(size=(101, 32, 32))
+    path = peers.chain(converged, problem, v, 100, noise=noise, operator=theirs)
+    close(ours.run(problem, v, noise=noise), path, 1e-5)  # float32's 1e-7, over 100 steps
+
+    by_default = peers.sampling.PiGDMDataFidelity()
+    samples = peers.chain(by_default, problem, v, 100, count=32, operator=theirs)
+    sd.assert_samples(problem, v, samples, reference=ours)
+    assert sd.audit(problem, v, samples).verdict == "fail"
+
+
 @pytest.fixture(scope="module")
 def diffusers(torch):
     return importlib.import_module("diffusers")

@@ -310,6 +310,7 @@ def test_a_law_and_a_sample_peak_under_eight_images(shape, axis, threads):
 LAYERS = {
     "engine": 0,
     "model": 1,
+    "ops": 2,
     "backends": 2,
     "samplers": 3,
     "analysis": 4,

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from spectral_diff.model import checks, ops
+from spectral_diff import ops
+from spectral_diff.model import checks
 from spectral_diff.model.grid import Grid
 
 NAMED_TASKS = "deblur, sr:FACTOR, inpaint:SHARE_HIDDEN, box:SIDE, colourise or demosaic"

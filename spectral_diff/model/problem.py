@@ -23,7 +23,7 @@ from spectral_diff.model.frozen import Frozen, read_only
 from spectral_diff.model.gaussian import Gaussian
 from spectral_diff.model.grid import Grid
 from spectral_diff.model.law import LinearLaw
-from spectral_diff.model.ops import Blur, Operator
+from spectral_diff.model.operators import Blur, Operator
 from spectral_diff.model.tiling import Part
 
 LARGEST_UNSCALED = 10.0  # the root mean square pixel up to which data_range may be left out

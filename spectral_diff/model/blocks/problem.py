@@ -23,7 +23,7 @@ from spectral_diff.model.blocks.pipeline import Pipeline, sides
 from spectral_diff.model.checks import ArrayIn
 from spectral_diff.model.gaussian import Gaussian
 from spectral_diff.model.grid import Grid
-from spectral_diff.model.ops import Operator
+from spectral_diff.model.operators import Operator
 from spectral_diff.model.problem import Problem
 from spectral_diff.model.tiling import Part, Source, place
 

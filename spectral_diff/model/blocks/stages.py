@@ -1,4 +1,4 @@
-"""Operators once they know the grid that they act on. `ops` makes them, and checks their fit.
+"""Operators once they know the grid that they act on. `operators` makes them, and checks their fit.
 
 Images here are stacks (C, *spatial). `seen` is a boolean tile (C, *sides) that repeats over one.
 """

@@ -1,7 +1,4 @@
-"""Operators for `Problem.from_operator`. In `A @ B`, B acts first.
-
-`A(x)` applies one to an image; name the image's colour axis, if any, with `channel_axis`.
-"""
+"""The operators of `sd.ops`: what users give them, and whether that fits an image."""
 
 from abc import ABC, abstractmethod
 
@@ -14,8 +11,6 @@ from spectral_diff.model.blocks.pipeline import Pipeline, sides
 from spectral_diff.model.checks import ArrayIn
 from spectral_diff.model.frozen import Frozen, read_only
 from spectral_diff.model.grid import Grid
-
-__all__ = ["Blur", "Decimate", "Mask", "Mix", "Operator"]
 
 
 class Operator(Frozen, ABC):
