@@ -7,6 +7,7 @@ validation:
 nav:
   - index.md
   - problems.md
+  - operators.md
   - samplers.md
   - rules.md
   - study.md

@@ -72,28 +72,29 @@ def beside(job, peer, problem, v, schedule, theirs):
 
     sd.PiGDM(schedule=sd.Schedule.linear(1)).law(problem, v)
     their_time = seconds(lambda: results.update(theirs=theirs()))  # minutes, so it runs once
-    (our_time,) = race(ours, rounds=5)
+    (our_time,) = race(ours, rounds=5, budget=5)
     for mine, other in zip(results["ours"], results["theirs"], strict=True):
         agree(np.ravel(mine), np.ravel(other), 1e-9)
     return versus(job, peer, our_time, their_time)
 
 
-def against_numpy(steps=1000):
+def against_numpy():
     grey = sd.Gaussian.from_texture(texture((256, 256), "gravel"))
     photo = data.astronaut()[:256, 128:384] / 255
+    full_rank = sd.Gaussian.from_texture(photo, -1, smoothing=2)
     jobs = {
-        "Grey ×4": (grey, shrink(4)),
-        "Colour ×4, one texture (rank one)": (sd.Gaussian.from_texture(photo, -1), shrink(4)),
-        "Colour ×4, full rank": (sd.Gaussian.from_texture(photo, -1, smoothing=2), shrink(4)),
-        "8×8 tile, 70% hidden": (grey, tile(0.7)),
-        "8×8 tile, 50% hidden": (grey, tile(0.5)),
-        "8×8 tile, 30% hidden": (grey, tile(0.3)),
+        "Grey ×4": (grey, shrink(4), 1000),
+        "Colour ×4, full rank": (full_rank, shrink(4), 1000),
+        "Colour ×4, rank one": (sd.Gaussian.from_texture(photo, -1), shrink(4), 200),
+        "8×8 tile, 70% hidden": (grey, tile(0.7), 1000),
+        "8×8 tile, 50% hidden": (grey, tile(0.5), 200),
+        "8×8 tile, 30% hidden": (grey, tile(0.3), 200),
     }
-    schedule = sd.Schedule.linear(steps)
-    for job, (prior, operator) in jobs.items():
+    for job, (prior, operator, steps) in jobs.items():
         problem, v = observed(prior, operator)
+        schedule = sd.Schedule.linear(steps)
         theirs = numpy_law(problem, v, schedule)
-        yield beside(f"{job}, 256²", "Batched NumPy", problem, v, schedule, theirs)
+        yield beside(f"{job}, 256², {steps} steps", "Batched NumPy", problem, v, schedule, theirs)
 
 
 def against_dense(steps=100):

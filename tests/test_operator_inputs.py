@@ -8,7 +8,7 @@ from unittest import mock
 import matplotlib.pyplot as plt
 import numpy as np
 import pytest
-from cases import close
+from cases import close, same_law
 from operators import BAYER, task_case
 
 import spectral_diff as sd
@@ -34,7 +34,7 @@ def test_hidden_values_are_ignored_whatever_they_hold():
     for other in (np.where(seen, v, np.nan), np.where(seen, v, 9), np.ma.array(v, mask=~seen)):
         assert np.array_equal(problem.posterior(other).mean, expected)
         assert np.array_equal(problem.adjoint(other), v)
-    with pytest.raises(ValueError, match="where the mask is True, must be finite"):
+    with pytest.raises(ValueError, match="144 values of v are NaN"):
         problem.posterior(np.where(seen, np.nan, v))
 
 
@@ -45,6 +45,7 @@ def test_masks_in_other_forms_are_the_same_operator():
         TILE.tolist(),
         np.tile(TILE, (6, 8)),
         TILE[..., None],
+        TILE[None, ..., None],
     ):
         problem = problem_of(Mask(tile), COLOUR)
         assert problem.cell == (2, 2)
@@ -96,7 +97,13 @@ def from_v(lam, g, sigma2, t):
 
 
 MISTAKES = {
-    "Build the prior at 10×15 or 15×20": lambda: problem_of(Decimate(5)),
+    "an image of 10×15 or 15×20": lambda: problem_of(Decimate(5)),
+    "every 16×16 pixels": lambda: problem_of(Blur(np.ones((3, 3))) @ Decimate(16)),
+    "name it with `channel_axis`": lambda: Decimate(2)(COLOUR.mean),
+    "in order and no longer": lambda: problem_of(Mask(np.eye(16, 12))),
+    "use Problem.from_operator": lambda: sd.Problem(GREY, Mask(TILE), 1),
+    "pass channel_axis=0": lambda: Blur([np.ones((3, 3)), np.ones((5, 5))]),
+    "pass sigma=2e-06": lambda: sd.Problem.from_operator(GREY, Mask(TILE), 1e-8),
     "every 6×6 pixels.*12×12 or 12×18": lambda: problem_of(Mask(np.eye(3)) @ Decimate(2)),
     r"must have shape \(3, 4\).*shape of x": lambda: SR.posterior(np.zeros((12, 16))),
     r"must have shape \(3, 4\).*got \(4, 3\)": lambda: sd.CGDM().law(SR, LOW.T),
@@ -121,7 +128,7 @@ MISTAKES = {
     "Compare it with a threshold": lambda: Mask([0, 0.5, 1]),
     "nothing is seen": lambda: Mask([False]),
     "hides every value": lambda: problem_of(Mask(TILE) @ Mask(~TILE)),
-    "one axis per spatial axis and": lambda: problem_of(Mask(BAYER)),
+    "name its own `channel_axis`": lambda: problem_of(Mask(BAYER)),
     "needs an image with a `channel_axis`": lambda: problem_of(Mix([1, 1, 1])),
     "has 2 PSFs": lambda: problem_of(Blur(np.ones((2, 3, 3)), 0), COLOUR),
 }
@@ -131,6 +138,13 @@ MISTAKES = {
 def test_mistakes_are_explained(message):
     with pytest.raises((ValueError, TypeError, MemoryError, sd.DivergenceError), match=message):
         MISTAKES[message]()
+
+
+def test_a_law_that_ties_only_channels_is_stationary():
+    case = task_case("colourisation", full_rank=True)
+    posterior = case.problem.posterior(case.v)
+    same_law(sd.Gaussian(posterior.spectrum, posterior.mean, channel_axis=-1), case.posterior())
+    assert not hasattr(SR.posterior(LOW), "spectrum")
 
 
 def test_results_do_not_depend_on_threads_and_pickle(grass, threads):

@@ -177,3 +177,13 @@ def test_a_lone_blur_is_a_plain_problem(problem, v):
         assert sd.compare(same, sd.DDRM(), v) == sd.compare(problem, sd.DDRM(), v)
     twice = sd.Problem.from_operator(problem.prior, problem.operator @ problem.operator, 0.1)
     close(twice.transfer, problem.transfer**2)
+
+
+@pytest.mark.parametrize("task", ["box", "light mask", "Bayer", "inpainting"])
+def test_the_least_noise_keeps_its_digits(task):
+    """A texture has λ = 0 in places, so CGDM's D + σ² spans ten decades."""
+    case = task_case(task, sigma=3e-6)
+    v = case.problem.observe(case.problem.prior.sample(rng=0), rng=1)
+    law = sd.CGDM(schedule=SHORT).law(case.problem, v)
+    same_law(law, dense.law(dense.Sampler("CGDM", betas=SHORT.betas), case.matrices, v.ravel()))
+    close(case.problem.posterior(v).mean, dense.posterior(case.matrices, v.ravel()).mean)

@@ -72,7 +72,7 @@ def _say(kind: str, message: Any) -> None:
         str(message)
         .replace("`centre=False`", "--no-centre")
         .replace("`pedestal=0`", "--pedestal 0")
-        .replace("Build the prior at", "Crop it (--crop) or pad it to")
+        .replace(", or another factor or tile", ", or --crop")
         .replace("a tile that repeats sooner, or a smaller image", "--crop")
     )
     for name in ("pedestal", "channel_axis", "sigma"):

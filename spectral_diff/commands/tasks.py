@@ -95,12 +95,16 @@ class Task:
         lone = planes.pixels == 1
         rank = min(m, planes.channels - m) if lone else m
         complex_cost = 1 if lone or m == 1 else 4
-        law = steps * (2 * n * rank * (n + rank) * complex_cost + 60 * planes.channels * m)
-        distance = 25 * (4 - 3 * lone) * planes.channels * n**2 + 10_000
-        products = (20 if lone else 8) * (law + distance)
-        if whole_study:
-            curves = 3 * steps * (10 * complex_cost * n**3 + 5000)
-            products += curves + (60 if lone else 24) * law + 24 * distance
+
+        # Real products for each block. The factors are fitted to timings, to within about 2.
+        updates = 2 * n * rank * (n + rank) * complex_cost
+        law = steps * (updates + 60 * planes.channels * m)
+        distance = (25 if lone else 100) * planes.channels * n**2 + 10_000
+        curve = steps * (10 * complex_cost * n**3 + 5000)
+        passes = 20 if lone else 8  # tuning takes most, and a lone block is its own sketch
+        products = passes * (law + distance)
+        if whole_study:  # causes, cliffs and the gallery take three times as many again
+            products += 3 * curve + 3 * passes * law + 24 * distance
         return planes.size * products / _PRODUCTS_PER_SECOND
 
     def within_patience(self, grid: Grid, steps: list[int], whole_study: bool) -> tuple[int, int]:

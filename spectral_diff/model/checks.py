@@ -13,6 +13,10 @@ from spectral_diff.engine.memory import require_memory
 ArrayIn = Any  # an array, a nested list, or a PyTorch or CuPy array on any device
 
 
+class NoSuchPart(TypeError, AttributeError):
+    """A property has no meaning for this object. `hasattr` then says that it has none."""
+
+
 def _on_host(value: ArrayIn) -> Any:
     if hasattr(value, "detach"):
         tensor = value.detach().cpu().resolve_conj()

@@ -47,7 +47,11 @@ class _Product(Operator):
 
     def _stages(self, grid: Grid) -> list[stages.Stage]:
         earlier = self._first._stages(grid)
-        return [*earlier, *self._second._stages(earlier[-1].output)]
+        try:
+            return [*earlier, *self._second._stages(earlier[-1].output)]
+        except ValueError:
+            Pipeline.of(earlier)  # a size that does not divide is the first thing to mend
+            raise
 
     def __repr__(self) -> str:
         return f"{self._second!r} @ {self._first!r}"
@@ -66,6 +70,10 @@ class Blur(Operator):
 
     def __init__(self, psf: ArrayIn, channel_axis: int | None = None) -> None:
         if channel_axis is None:
+            if isinstance(psf, list) and len({getattr(x, "shape", ()) for x in psf}) > 1:
+                raise ValueError(
+                    "psf holds arrays of several shapes. For one per channel, pass channel_axis=0."
+                )
             given = [psf]
         elif channel_axis == 0 and isinstance(psf, list | tuple) and psf:
             given = list(psf)
@@ -117,7 +125,8 @@ class Mask(Operator):
     grows with the tile, which is first reduced to the least one that repeats.
 
     Args:
-        tile: True or non-zero where a pixel is seen. It may be as large as the image.
+        tile: True or non-zero where a pixel is seen, as in deepinv; `deblur`'s `mask` is the
+            opposite. It may be as large as the image.
         channel_axis: For a tile with an axis of channels, such as a Bayer pattern: where that is,
             if not where the image has its own.
     """
@@ -143,15 +152,19 @@ class Mask(Operator):
         return read_only(self._tile)
 
     def _stages(self, grid: Grid) -> list[stages.Stage]:
+        given = self._tile
         axis = self._channel_axis
-        if axis is None and self._tile.ndim == len(grid.shape):
+        while axis is None and given.ndim > len(grid.shape) and len(given) == 1:
+            given = given[0]  # a batch of one
+        if axis is None and given.ndim == len(grid.shape):
             axis = grid.channel_axis
-        stack = self._tile[None] if axis is None else _channels_first(self._tile, axis)
-        if stack.ndim != len(grid.spatial) + 1 or len(stack) not in (1, grid.channels):
+        stack = given[None] if axis is None else _channels_first(given, axis)
+        fits = stack.ndim == len(grid.spatial) + 1 and len(stack) in (1, grid.channels)
+        if not fits or np.greater(_least_tile(stack).shape[1:], grid.spatial).any():
             raise ValueError(
-                f"tile has shape {self._tile.shape}, but it masks images of shape {grid.shape}, "
-                f"with channel_axis={grid.channel_axis}. Give it one axis per spatial axis and, "
-                "if it differs by channel, one with an entry for each."
+                f"tile has shape {self._tile.shape}, but what it masks has shape {grid.shape}, "
+                f"with channel_axis={grid.channel_axis}. Give it the same spatial axes, in order "
+                "and no longer. If its channels lie elsewhere, name its own `channel_axis`."
             )
         tile = _least_tile(stack)
         return [stages.Masking(grid, np.broadcast_to(tile, (grid.channels, *tile.shape[1:])))]

@@ -64,6 +64,8 @@ class Problem(Frozen):
         peak: float | None = None,
     ) -> None:
         self._begin(prior, sigma, data_range, peak)
+        if isinstance(psf, Operator):
+            raise TypeError(f"psf must be an array. For {psf}, use Problem.from_operator.")
         psf = checks.psf(psf, prior.grid.spatial)
         self._finish(transfers.of_psf(psf, prior.grid), psf)
 

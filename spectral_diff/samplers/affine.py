@@ -134,8 +134,8 @@ class Affine(Sampler):
         """
         if isinstance(problem, BlockProblem):
             raise TypeError(
-                f"snapshots jumps between times one frequency at a time, but {problem.operator} "
-                "ties frequencies together. Call `step` in a loop, and keep the states you want."
+                f"snapshots needs one blur, not {problem.operator}. Call `step` in a loop, and "
+                "keep the states that you want."
             )
         scaled = Scaled(problem)
         v = scaled.analyse(v)

@@ -74,8 +74,8 @@ class Guided(Affine):
             )
         if self._start is not None and self._start.function is not exact_start:
             raise TypeError(
-                f"{self._start} is for one frequency under one blur, but {problem.operator} ties "
-                "frequencies together. Start from white noise, or pass start=sd.exact_start."
+                f"{self._start} is a scalar rule, which needs one blur, not {problem.operator}. "
+                "Start from white noise, or pass start=sd.exact_start."
             )
         sigma2 = (problem.sigma / problem.data_range) ** 2
         steps = Steps(compile_rule(self._rule, self._fields), self._table, sigma2)

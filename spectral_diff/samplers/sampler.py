@@ -150,9 +150,9 @@ class Sampler(Frozen):
 
     def _on_blocks(self, problem: Problem, device: str) -> BlockKernel:
         raise TypeError(
-            f"{self.name} is a scalar rule, for one frequency under one blur, but "
-            f"{problem.operator} ties frequencies together. Use DPS, PiGDM, CGDM or a `Guided` "
-            "covariance; or write the step on matrices, with `sd.dense.Affine`."
+            f"{self.name} is a scalar rule, which needs one blur, not {problem.operator}. Use DPS, "
+            "PiGDM, CGDM or a `Guided` covariance. On a small image, `sd.dense.Affine` takes any "
+            "linear step; and `sd.audit` judges the samples of any code."
         )
 
     def run(

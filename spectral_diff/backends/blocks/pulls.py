@@ -11,6 +11,8 @@ from spectral_diff.backends.blocks.state import Setup
 from spectral_diff.backends.blocks.steps import Level, diagonals
 from spectral_diff.engine.matrices import stacked
 
+_WIDEST_SPAN = 1e6
+
 
 def adjoint(stack: NDArray) -> NDArray:
     return stack.conj().mT if stack.dtype.kind == "c" else stack.mT
@@ -58,15 +60,16 @@ class Pulls:
 class HiddenPulls(Pulls):
     """For a mask that hides fewer values than it keeps, E is built on those that it hides.
 
-    If N has their rows and e = D + s, then Hᴴ C⁻¹ H = e⁻¹ − e⁻¹ Nᴴ (N e⁻¹ Nᴴ)⁻¹ N e⁻¹.
+    If N has their rows and e = D + s, then Hᴴ C⁻¹ H = e⁻¹ − e⁻¹ Nᴴ (N e⁻¹ Nᴴ)⁻¹ N e⁻¹. That loses
+    as many digits as e spans decades, so a step at which it spans many takes the plain form.
     """
 
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
         seen = adjoint(self._rows)
-        self._data = seen @ self._data
+        self._spread_data = seen @ self._data  # Hᴴ r
         others = np.linalg.qr(seen, "complete").Q[..., len(setup.H) :]
-        self._rows = np.ascontiguousarray(adjoint(others))
+        self._hidden = np.ascontiguousarray(adjoint(others))
 
     @staticmethod
     def suit(H: NDArray) -> bool:
@@ -75,14 +78,16 @@ class HiddenPulls(Pulls):
         return n / 2 < m < n and np.abs(rows @ adjoint(rows) - np.eye(m)).max() < 1e-13
 
     def at(self, t: Level, slope: NDArray) -> Pull:
+        inverse = 1 / (slope + t.floor)
+        if inverse.max() > _WIDEST_SPAN * inverse.min():
+            return super().at(t, slope)
         strength = np.sqrt(t.solver_q * t.weight)
         jacobian = self.diagonals(t)[1]
-        inverse = 1 / (slope + t.floor)
-        whiten = _whitener(self._rows, np.ones(self._rows.shape[:2]), inverse, 0.0)
-        hidden = whiten(self._rows * (strength * inverse)[:, None])
-        data = 0.0 if _is_even(inverse) else hidden @ self._data  # N Hᴴ is zero
+        whiten = _whitener(self._hidden, np.ones(self._hidden.shape[:2]), inverse, 0.0)
+        hidden = whiten(self._hidden * (strength * inverse)[:, None])
+        data = 0.0 if _is_even(inverse) else hidden @ self._spread_data  # N Hᴴ is zero
         scale = strength**2 * jacobian * inverse[:, self._live]
-        direct = scale[..., None] * self._data[:, self._live]
+        direct = scale[..., None] * self._spread_data[:, self._live]
         E = hidden[..., self._live] * jacobian[:, None]
         return Pull(E, data, -1.0, scale * jacobian, direct)
 

@@ -1,8 +1,8 @@
 """Gaussians whose covariance repeats with a cell: the posteriors and laws of block problems."""
 
+import math
 from collections.abc import Callable
-from functools import partial
-from typing import NoReturn
+from functools import cached_property, partial
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,10 +12,11 @@ from spectral_diff.engine.basis import adjoint, product, times
 from spectral_diff.engine.matrices import diagonal, stacked
 from spectral_diff.engine.memory import require_memory
 from spectral_diff.engine.noise import Seed, Streams, normal
-from spectral_diff.model import checks
+from spectral_diff.model import checks, priors
 from spectral_diff.model.blocks.modes import Modes
 from spectral_diff.model.blocks.pipeline import sides
 from spectral_diff.model.checks import ArrayIn
+from spectral_diff.model.fourier import Fourier
 from spectral_diff.model.frozen import read_only
 from spectral_diff.model.gaussian import Gaussian
 from spectral_diff.model.grid import Grid
@@ -40,9 +41,16 @@ class BlockGaussian(Gaussian):
     def cell(self) -> tuple[int, ...]:
         return self.modes.lattice.cell
 
-    @property
-    def fourier(self) -> NoReturn:  # type: ignore[override]
-        raise TypeError(
+    @cached_property
+    def fourier(self) -> Fourier:  # type: ignore[override]
+        """With a cell of one pixel, the operator ties only channels, and it is stationary."""
+        if math.prod(self.cell) == 1:
+            planes = self.modes.grid
+            spectrum = np.empty((planes.channels, planes.channels, planes.size), complex)
+            planes.tiling().fill(spectrum, lambda root: product(root, adjoint(root)), self.roots)
+            built = priors.from_matrices(self.grid, spectrum, self._mean, "The law", computed=True)
+            return built.astype(self.dtype)
+        raise checks.NoSuchPart(
             f"This Gaussian is not stationary: its covariance repeats every {sides(self.cell)} "
             "pixels. So it has no spectrum, and cannot be a prior. Use its `std`, `covariance` "
             "and `sample`; `sd.compare(..., maps=True)` gives errors by frequency."

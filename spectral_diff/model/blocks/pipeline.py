@@ -90,7 +90,8 @@ def _does_not_divide(spatial: tuple[int, ...], cell: NDArray) -> ValueError:
     below = spatial // cell * cell
     above = np.ceil(spatial / cell).astype(int) * cell
     choices = " or ".join(sides(x) for x in (below, above) if math.prod(x))
+    colour = " If an axis holds colours, name it with `channel_axis`." * (len(spatial) == 3)
     return ValueError(
         f"The operator repeats every {sides(cell)} pixels, which does not divide the image's "
-        f"{sides(spatial)}. Build the prior at {choices}, or change the factor or the tile."
+        f"{sides(spatial)}. Use an image of {choices}, or another factor or tile.{colour}"
     )

@@ -1,5 +1,6 @@
 """A problem whose operator is more than one blur."""
 
+import math
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -27,6 +28,7 @@ from spectral_diff.model.operators import Operator
 from spectral_diff.model.problem import Problem
 from spectral_diff.model.tiling import Part, Source, place
 
+_LEAST_NOISE = 1e-5
 _MATRICES = 24  # of a block's size, that one thread holds at once in a report
 
 
@@ -42,6 +44,7 @@ class BlockProblem(Problem):
         require_room(pipeline.lattices[0], "The operator")
         if not pipeline.seen.any():
             raise ValueError(f"{operator} hides every value, so nothing is observed.")
+        _require_noise(problem, pipeline)
         made = cls.__new__(cls)
         made._set(**vars(problem) | {"_operator": operator, "pipeline": pipeline})
         return made
@@ -71,7 +74,7 @@ class BlockProblem(Problem):
         return self.pipeline.output
 
     def _not_a_blur(self) -> NoReturn:
-        raise TypeError(
+        raise checks.NoSuchPart(
             f"This problem's operator, {self.operator}, is not one blur, so it has no single PSF "
             "or transfer function. Use its `operator`, `blur` and `adjoint`."
         )
@@ -109,8 +112,13 @@ class BlockProblem(Problem):
             raise self._wrong_shape(values.shape, name)
         planes = self.pipeline.lattices[-1].split(values.reshape(shape))
         seen = self.pipeline.seen.reshape(-1, *[1] * len(self.cell))
-        hidden = "" if seen.all() else ", where the mask is True,"
-        return checks.array(np.where(seen, planes, 0), name + hidden, copies=3)
+        planes = checks.sized(np.where(seen, planes, 0), name, copies=3)
+        if missing := np.count_nonzero(~np.isfinite(planes)):
+            raise ValueError(
+                f"{missing} values of {name} are NaN, inf or masked, though {self.operator} sees "
+                "them. Only hidden ones may be. A Mask's tile is True where a value is seen."
+            )
+        return planes
 
     def _wrong_shape(self, found: tuple[int, ...], name: str) -> ValueError:
         remedy = "Check the operator's factors, and where the channels are."
@@ -210,6 +218,17 @@ def _keep(laws: Callable, part: slice, v: NDArray, means: NDArray, covariances: 
     law = laws(part, v)
     means[...] = law.offset
     covariances[...] = matrices.packed(law.covariance)
+
+
+def _require_noise(problem: Problem, pipeline: Pipeline) -> None:
+    gain = math.prod(stage.gain for stage in pipeline.stages)
+    least = float(f"{_LEAST_NOISE * gain * math.sqrt(problem.prior.fourier.variance().max()):.0e}")
+    if problem.sigma < least:
+        raise ValueError(
+            f"sigma is {problem.sigma:g}, but under this operator it must be at least {least:g}, "
+            f"or {_LEAST_NOISE:g} of the signal's deviation. Below that it is lost in the "
+            f"round-off of a block's matrices. For data without noise, pass sigma={least:g}."
+        )
 
 
 def require_room(lattice: Lattice, subject: str) -> None:

@@ -38,6 +38,11 @@ class Stage(ABC):
         """The input's pixels for each of the output's."""
         return (1,) * len(self.grid.spatial)
 
+    @property
+    def gain(self) -> float:
+        """A bound on the factor by which it multiplies an image's length."""
+        return 1.0
+
     @abstractmethod
     def apply(self, stack: NDArray) -> NDArray: ...
 
@@ -63,6 +68,10 @@ class Blurring(Stage):
     def h(self) -> NDArray:
         each = [transfer.of_psf(psf, self.grid) for psf in self.psfs]
         return np.array(each) if len(each) > 1 else each[0][None]
+
+    @property
+    def gain(self) -> float:
+        return max(np.abs(psf).sum() for psf in self.psfs)
 
     def apply(self, stack: NDArray) -> NDArray:
         return self._filtered(stack, self.h)
@@ -151,6 +160,10 @@ class Mixing(Stage):
     @property
     def output(self) -> Grid:
         return replace(self.grid, channels=len(self.matrix))
+
+    @property
+    def gain(self) -> float:
+        return float(np.linalg.norm(self.matrix, 2))
 
     def apply(self, stack: NDArray) -> NDArray:
         return np.tensordot(self.matrix.astype(stack.dtype), stack, 1)
