@@ -186,4 +186,8 @@ def test_the_least_noise_keeps_its_digits(task):
     v = case.problem.observe(case.problem.prior.sample(rng=0), rng=1)
     law = sd.CGDM(schedule=SHORT).law(case.problem, v)
     same_law(law, dense.law(dense.Sampler("CGDM", betas=SHORT.betas), case.matrices, v.ravel()))
-    close(case.problem.posterior(v).mean, dense.posterior(case.matrices, v.ravel()).mean)
+
+    p = case.matrices  # `dense.posterior` solves with I + Fᵀ Aᵀ A F/σ², which loses 10 digits here
+    evidence = p.operator @ p.covariance @ p.operator.T + p.sigma**2 * np.eye(v.size)
+    weights = np.linalg.solve(evidence, v.ravel() - p.operator @ p.mean)
+    close(case.problem.posterior(v).mean, p.mean + p.covariance @ p.operator.T @ weights)
