@@ -162,6 +162,14 @@ def test_distances_across_cells_are_those_of_matrices(axis):
         close(sd.wasserstein(one, other), dense.wasserstein(one_twin, other_twin))
 
 
+@pytest.mark.parametrize("task", TASKS)
+def test_close_laws_draw_close_samples_from_one_seed(task):
+    case = task_case(task)
+    law, posterior = sd.CGDM().law(case.problem, case.v), case.problem.posterior(case.v)
+    gap = np.linalg.norm(law.sample(50, rng=0) - posterior.sample(50, rng=0)) / 50**0.5
+    assert gap < 0.3 * np.linalg.norm(posterior.std)  # unrelated draws are 1.4 of that apart
+
+
 def test_denoising_by_a_law_is_that_of_matrices():
     case = task_case("Bayer")
     mean, covariance = case.posterior()

@@ -95,6 +95,8 @@ def _picked(trials: Sequence[Trials], exact: NDArray, count: int) -> list[Trial]
     # Multiples of the golden ratio fall more evenly than random numbers, and need no seed.
     frequencies = np.flatnonzero(np.arange(grid.size) * GOLDEN % 1 < chance)
     weight = grid.tiling().weights(frequencies) / np.minimum(chance[frequencies], 1)
+    drawn = chance[frequencies] < 1
+    weight[drawn] *= chance.sum(where=chance < 1) / max(drawn.sum(), 1)  # expected over found
     picked = [source(frequencies) for source in trials]
     return [x._replace(truth=x.truth.weighted(weight)) for x in picked]
 

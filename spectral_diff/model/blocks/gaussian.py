@@ -109,9 +109,10 @@ class BlockGaussian(Gaussian):
         return images
 
     def _draw(self, count: int, streams: Streams, part: slice) -> NDArray:
+        """Each mode has its own noise, whichever others have no spread, so that laws share it."""
         root = matrices.root(self.covariances(part))
-        _, columns, blocks = root.shape
-        noise = normal(streams(part.start), (columns, count, blocks), complex)
+        n, _, blocks = root.shape
+        noise = normal(streams(part.start), (n, count, blocks), complex)[root.any(axis=(1, 2))]
         noise *= self.modes.grid.tiling().noise_scale(part)
         return product(root, noise).swapaxes(0, 1)
 
