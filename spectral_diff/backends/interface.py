@@ -2,6 +2,7 @@
 
 import enum
 from collections.abc import Iterable
+from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -49,7 +50,23 @@ class Transition(NamedTuple):
         )
 
 
-class Outcome(NamedTuple):
+class Verdicts:
+    """What an outcome's shares of the limits say of the whole batch."""
+
+    excess: Any
+    surge: Any
+
+    @property
+    def diverged(self) -> bool:
+        return bool(self.excess.max() > 1)
+
+    @property
+    def blows_up(self) -> bool:
+        return bool(self.surge.max() > 1)
+
+
+@dataclass(frozen=True, eq=False)
+class Outcome(Verdicts):
     """A chain on a batch. The last three are shares of the limits in `limits`, for each mode.
 
     Attributes:
@@ -71,14 +88,6 @@ class Outcome(NamedTuple):
     def restarted(self, start: LinearLaw) -> LinearLaw:
         """The law of y₀, from another law of y_T."""
         return self.transition.after(start)
-
-    @property
-    def diverged(self) -> bool:
-        return bool(self.excess.max() > 1)
-
-    @property
-    def blows_up(self) -> bool:
-        return bool(self.surge.max() > 1)
 
 
 class Backend(Protocol):

@@ -188,9 +188,8 @@ def compare(
         if texture is None and crop is None:
             steps, crop = _affordable(chosen, grid, steps, out is not None)
         pixels = picture.pixels if crop is None else cropped(picture.pixels, grid, crop)
-        prior = sd.Gaussian.from_texture(
-            np.divide(pixels, picture.full_scale, dtype=float), grid.channel_axis
-        )
+        pixels = np.divide(pixels, picture.full_scale, dtype=float)
+        prior = sd.Gaussian.from_texture(pixels, grid.channel_axis)
         if kernel is not None:
             kernel, notes = measured.prepare(kernel, prior.grid.spatial, pedestal, centre=False)
             for note in notes:

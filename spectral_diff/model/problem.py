@@ -22,7 +22,6 @@ from spectral_diff.model.fourier import Fourier
 from spectral_diff.model.frozen import Frozen, read_only
 from spectral_diff.model.gaussian import Gaussian
 from spectral_diff.model.grid import Grid
-from spectral_diff.model.law import LinearLaw
 from spectral_diff.model.operators import Blur, Operator
 from spectral_diff.model.tiling import Part
 
@@ -251,35 +250,8 @@ class Problem(Frozen):
         # For the layers, not for users: the posterior given the modes v, which are overwritten.
         return self.prior.fourier.given(v, lambda part: self.batch(part).posterior())
 
-    def laws(self) -> Laws:
-        return Laws(self)  # for the layers, not for users
-
     def __repr__(self) -> str:
         return f"Problem(shape={self.prior.shape}, sigma={self.sigma:g})"
-
-
-class Laws:
-    """Room for a linear law on every mode of a problem."""
-
-    def __init__(self, problem: Problem) -> None:
-        self._problem = problem
-        prior = problem.prior.fourier
-        require_memory(5 * prior.lam.nbytes, f"The law of shape {prior.grid.shape}")
-        self._offset = prior.mu.apply(np.empty_like)
-        self._gain = np.empty(prior.lam.shape, np.result_type(prior.lam, 1j))
-        self._variance = np.empty_like(prior.lam)
-
-    def put(self, part: slice, law: LinearLaw) -> None:
-        self._offset.put(part, law.offset)
-        self._gain[:, part] = law.gain
-        self._variance[:, part] = law.variance
-
-    def given(self, v: ArrayIn) -> Gaussian:
-        problem = self._problem
-        return Gaussian.of(problem.prior.fourier.given(problem.analyse(v), self._at))
-
-    def _at(self, part: slice) -> LinearLaw:
-        return LinearLaw(self._offset.at(part), self._gain[:, part], self._variance[:, part])
 
 
 def _refuse_low_resolution(found: tuple[int, ...], shape: tuple[int, ...], name: str) -> None:

@@ -23,7 +23,8 @@ from spectral_diff.model.blocks.problem import BlockProblem
 from spectral_diff.model.checks import ArrayIn
 from spectral_diff.model.gaussian import Gaussian
 from spectral_diff.model.law import LinearLaw
-from spectral_diff.model.problem import Laws, Problem
+from spectral_diff.model.problem import Problem
+from spectral_diff.model.stores import Store, store_for
 from spectral_diff.model.tiling import place
 from spectral_diff.model.units import Scaled
 from spectral_diff.samplers.noises import ModeNoise
@@ -44,7 +45,7 @@ class Solution:
     """A sampler's recursion on one problem, after which any observation costs only FFTs."""
 
     problem: Problem
-    _laws: Laws
+    _laws: Store
 
     def law(self, v: ArrayIn) -> Gaussian:
         """The exact law of the chain's output, for the observation v."""
@@ -86,7 +87,7 @@ class Affine(Sampler):
         """
         scaled = Scaled(problem)
         backend = self.backend(problem, device).surveyed(scaled)
-        laws = problem.laws()
+        laws = store_for(problem)
         source = partial(self._law, backend, scaled)
         backend.tiling(scaled.grid).map(laws.put, place, source, label=self.name)
         return Solution(problem, laws)

@@ -87,11 +87,13 @@ class StiffestBlocks:
         with progress("Searching", None) as report:
             low = high = guess
             while margin(high) <= 0:
-                low, high = high, 1.5 * high
+                low = high
+                high *= 1.5
             while margin(low) > 0:
                 if low < 1e-9 * guess:
                     return 0.0, int(np.argmax(shares(low)))
-                low, high = low / 1.5, low
+                high = low
+                low /= 1.5
             cliff = brentq(margin, low, high, xtol=1e-300, rtol=_PRECISION)
             return cliff, int(np.argmax(shares(cliff)))
 

@@ -14,7 +14,7 @@ from spectral_diff.backends.blocks.pulls import Pulls, adjoint
 from spectral_diff.backends.blocks.small import SmallBlocks
 from spectral_diff.backends.blocks.state import Setup, State
 from spectral_diff.backends.blocks.steps import Steps
-from spectral_diff.backends.interface import Watch, curve_of
+from spectral_diff.backends.interface import Verdicts, Watch, curve_of
 from spectral_diff.engine import matrices
 from spectral_diff.engine.basis import product, times
 from spectral_diff.engine.pool import checkpoint
@@ -77,9 +77,8 @@ class BlockKernel:
         start = self.start(batch)
         mean = start.offset + times(start.gain, v)
         start = BlockLaw(mean, product(start.gain, typical), start.covariance)
-        chain = LawChain(
-            self.steps, batch, start, np.hstack([(v - batch.expected)[:, None], typical])
-        )
+        data = np.hstack([(v - batch.expected)[:, None], typical])
+        chain = LawChain(self.steps, batch, start, data)
         chain.advance(len(self.steps))
         law = chain.law()
         gaps = law.gain - product(batch.gain, typical)
@@ -96,9 +95,10 @@ class BlockKernel:
             for taken, out in enumerate(squares.T):
                 chain.advance(min(taken, 1))
                 level = self.steps.noise_level(taken)
-                out[...] = (
-                    own.squares(*level) if own else curve_of(trial, [(chain.law(), *level)])[:, 0]
-                )
+                if own:
+                    out[...] = own.squares(*level)
+                else:
+                    out[...] = curve_of(trial, [(chain.law(), *level)])[:, 0]
                 report(taken)
         outcome = BlockOutcome(self, batch, start, chain.law(), chain.engine.peak())
         return outcome, np.fmin(squares, np.inf)
@@ -156,7 +156,7 @@ class BlockKernel:
 
 
 @dataclass(frozen=True, eq=False)
-class BlockOutcome:
+class BlockOutcome(Verdicts):
     """As `Outcome`, for blocks. `peak` is each block's largest variance on the way."""
 
     kernel: BlockKernel
@@ -180,11 +180,3 @@ class BlockOutcome:
     @property
     def hazard(self) -> NDArray:
         return np.maximum(self.surge, 2 * self.kernel.loads(self.batch).max(axis=0) - 1)
-
-    @property
-    def diverged(self) -> bool:
-        return bool(self.excess.max() > 1)
-
-    @property
-    def blows_up(self) -> bool:
-        return bool(self.surge.max() > 1)

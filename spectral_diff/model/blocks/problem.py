@@ -10,7 +10,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from spectral_diff.engine import matrices
-from spectral_diff.engine.basis import times
 from spectral_diff.engine.matrices import unstacked
 from spectral_diff.engine.memory import require_memory
 from spectral_diff.engine.noise import Seed
@@ -29,7 +28,7 @@ from spectral_diff.model.problem import Problem
 from spectral_diff.model.tiling import Part, Source, place
 
 _LEAST_NOISE = 1e-5
-_MATRICES = 24  # of a block's size, that one thread holds at once in a report
+_MATRICES = 40  # of a block's size, that one thread holds at once in a report
 
 
 class BlockProblem(Problem):
@@ -183,35 +182,8 @@ class BlockProblem(Problem):
         require_memory(size, f"The law of shape {self.prior.shape}, in blocks of {n} values,")
         return unstacked(np.empty((planes.size, n, n)))
 
-    def laws(self) -> BlockLaws:  # type: ignore[override]
-        return BlockLaws(self)
-
     def __repr__(self) -> str:
         return f"Problem(shape={self.prior.shape}, operator={self.operator}, sigma={self.sigma:g})"
-
-
-class BlockLaws:
-    """Room for a linear law on every block of a problem."""
-
-    def __init__(self, problem: BlockProblem) -> None:
-        self._problem = problem
-        planes = problem.modes.grid
-        n = planes.channels
-        m = int(problem.pipeline.seen.sum())
-        self._covariances = problem.room_for_covariances(beside=m + 1)
-        self._offset = np.empty((n, planes.size), complex)
-        self._gain = unstacked(np.empty((planes.size, n, m), complex))
-
-    def put(self, part: slice, law: BlockLaw) -> None:
-        self._offset[:, part] = law.offset
-        self._gain[..., part] = law.gain
-        self._covariances[..., part] = matrices.packed(law.covariance)
-
-    def given(self, v: ArrayIn) -> Gaussian:
-        return self._problem.gaussian(v, self._mean, self._covariances)
-
-    def _mean(self, part: slice, v: NDArray) -> NDArray:
-        return self._offset[:, part] + times(self._gain[..., part], v)
 
 
 def _keep(laws: Callable, part: slice, v: NDArray, means: NDArray, covariances: NDArray) -> None:
