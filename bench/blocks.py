@@ -3,14 +3,13 @@
 import json
 import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 import psutil
 from skimage import data
 
 import spectral_diff as sd
-from bench.common import agree, duration, race, seconds, table, texture, versus
+from bench.common import agree, duration, peak_memory, race, seconds, table, texture, versus
 from spectral_diff import dense
 
 SIGMA = 10 / 255
@@ -124,7 +123,7 @@ def one_size(side, steps):
     before = psutil.Process().memory_info().rss
     image = np.random.default_rng(0).random((side, side))
     time = seconds(lambda: job(image))
-    peak = 1024 * int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0])
+    peak = peak_memory()
     return [duration(time), 1e9 * time / image.size, (peak - before) / image.nbytes]
 
 

@@ -2,6 +2,7 @@
 
 import math
 import time
+from pathlib import Path
 
 import numpy as np
 from skimage import data
@@ -13,6 +14,11 @@ def seconds(call):
     start = time.perf_counter()
     call()
     return time.perf_counter() - start
+
+
+def peak_memory():
+    """This process's peak, in bytes. getrusage would count the parent's too."""
+    return 1024 * int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0])
 
 
 def race(*calls, rounds=7, budget=20):

@@ -3,13 +3,12 @@
 import json
 import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 import psutil
 
 import spectral_diff as sd
-from bench.common import duration, seconds, table
+from bench.common import duration, peak_memory, seconds, table
 
 CASES = [(n, n, "float64") for n in (1024, 2048, 4096, 8192, 16384)]
 CASES += [(4096, 4096, "float32"), (4096, 4096, 3, "float64")]
@@ -26,8 +25,7 @@ def one_case(*shape, dtype):
     before = psutil.Process().memory_info().rss
     image = rng.random(shape, dtype)
     time = seconds(lambda: job(image))
-    status = Path("/proc/self/status").read_text()  # getrusage would count the parent's peak
-    peak = 1024 * int(status.partition("VmHWM:")[2].split()[0])
+    peak = peak_memory()
     return [duration(time), peak / 2**30, (peak - before) / image.nbytes]
 
 

@@ -148,7 +148,7 @@ def assume_stable(sampler, case):
 def observations(case):
     """Equally weighted observations with the true mean and covariance: exact for quadratics."""
     p = case.matrices
-    cov = p.operator @ p.covariance @ p.operator.T + p.sigma**2 * np.eye(len(p.mean))
+    cov = p.operator @ p.covariance @ p.operator.T + p.sigma**2 * np.eye(len(p.operator))
     spokes = np.linalg.cholesky(cov).T * math.sqrt(len(cov))
     return p.operator @ p.mean + np.vstack([spokes, -spokes])
 

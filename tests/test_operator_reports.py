@@ -1,10 +1,8 @@
 """Reports, limits, tuning and audits under general operators."""
 
-import math
-
 import numpy as np
 import pytest
-from cases import close, dense_curve, dense_kl, explicit, noised, project, support_of
+from cases import close, dense_curve, dense_kl, explicit, noised, observations, project, support_of
 from operators import TASKS, task_case
 from scipy.special import ndtr
 
@@ -14,14 +12,6 @@ from spectral_diff import dense
 SHORT = sd.Schedule.linear().respace(8)
 TWIN = dense.Sampler("PiGDM", 0.5, SHORT.betas)
 SAMPLER = sd.PiGDM(weight=0.5, schedule=SHORT)
-
-
-def spokes(case):
-    """Equally weighted observations with the true mean and covariance: exact for quadratics."""
-    p = case.matrices
-    cov = p.operator @ p.covariance @ p.operator.T + p.sigma**2 * np.eye(len(p.operator))
-    arms = np.linalg.cholesky(cov).T * math.sqrt(len(cov))
-    return p.operator @ p.mean + np.vstack([arms, -arms])
 
 
 @pytest.mark.parametrize("task", TASKS)
@@ -60,7 +50,7 @@ def test_another_truth_is_that_of_matrices(task):
     solution = SAMPLER.solve(case.problem)
     gaps = [
         solution.law(v.reshape(case.v.shape)).mean.ravel() - dense.posterior(truth.matrices, v).mean
-        for v in spokes(truth)
+        for v in observations(truth)
     ]
     close(averaged.bias**2, np.mean(np.square(gaps).sum(axis=1)))
     close(averaged.spread, row.spread)

@@ -15,6 +15,7 @@ from spectral_diff.backends.interface import Watch
 from spectral_diff.engine.memory import require_memory
 from spectral_diff.engine.pool import Sums
 from spectral_diff.model import checks
+from spectral_diff.model.blocks.pipeline import sides
 from spectral_diff.model.blocks.problem import BlockProblem
 from spectral_diff.model.checks import ArrayIn
 from spectral_diff.model.problem import Problem
@@ -155,7 +156,7 @@ def describe(trials: Trials) -> dict[str, Any]:
     """What every row of a report on these trials shares."""
     problem = trials.believed.problem
     context = {
-        "shape": "×".join(map(str, problem.prior.shape)),
+        "shape": sides(problem.prior.shape),
         "sigma": problem.sigma,
         "data_range": problem.data_range,
         "averaged": trials.v is None,
@@ -216,8 +217,8 @@ class _Measurement:
         sums["bias2"] = on_and_off(errors.bias2, trial.truth.lam, trial.truth.weight)
         sums["spread2"] = on_and_off(errors.spread2, trial.truth.lam, trial.truth.weight)
         if maps is not None:
-            maps[0] = errors.bias2.reshape(-1, *maps.shape[1:]).sum(axis=0)
-            maps[1] = errors.spread2.reshape(-1, *maps.shape[1:]).sum(axis=0)
+            maps[0] = self._scaled.length(errors.bias2.reshape(-1, *maps.shape[1:]).sum(axis=0))
+            maps[1] = self._scaled.length(errors.spread2.reshape(-1, *maps.shape[1:]).sum(axis=0))
         if self._calibration:
             sums.update(self._calibration.add(trial, law, posterior, errors))
         return sums
@@ -238,8 +239,8 @@ class _Measurement:
         if self._calibration:
             extras |= self._calibration.figures(total)
         if self._maps is not None:
-            halves = np.array([self._scaled.modes.half_spectrum(x) for x in self._maps])
-            extras["maps"] = Maps.of(self._scaled.problem.prior.grid, self._scaled.length(halves))
+            halves = self._scaled.modes.half_spectra(self._maps)
+            extras["maps"] = Maps.of(self._scaled.problem.prior.grid, halves)
         squares = total["curves"][:, :-1] if self._tracked else self._curve
         if squares is not None:
             # The output is judged against the posterior, also where the chain stops short of ᾱ = 1.

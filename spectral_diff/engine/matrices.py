@@ -26,6 +26,12 @@ def diagonal_matrices(values: NDArray) -> NDArray:
     return out
 
 
+def principal_axes(stack: NDArray) -> tuple[NDArray, NDArray]:
+    """`np.linalg.eigh` of stacked covariances, with round-off below zero taken as zero."""
+    values, vectors = np.linalg.eigh(stack)
+    return np.maximum(values, 0), vectors
+
+
 def root(covariances: NDArray) -> NDArray:
     """F (n, k, B) with F Fᴴ the covariances. Columns that are zero in every block are left out.
 
@@ -46,8 +52,8 @@ def root(covariances: NDArray) -> NDArray:
     try:
         factors = np.linalg.cholesky(correlations)
     except np.linalg.LinAlgError:  # one is singular, and not along an axis
-        values, vectors = np.linalg.eigh(correlations)
-        factors = vectors * np.sqrt(np.maximum(values, 0))[:, None]
+        values, vectors = principal_axes(correlations)
+        factors = vectors * np.sqrt(values)[:, None]
     factors[broken] = np.nan
     out = np.zeros((len(stack), len(covariances), len(kept)), factors.dtype)
     out[:, kept] = factors * deviations[kept].T[:, :, None]
@@ -70,5 +76,5 @@ def unpacked(matrices: NDArray) -> NDArray:
 
 def hermitian_root(covariances: NDArray) -> NDArray:
     """The root that does not depend on the basis, and so keeps a real image's noise real."""
-    values, vectors = np.linalg.eigh(stacked(covariances))
-    return unstacked((vectors * np.sqrt(np.maximum(values, 0))[:, None]) @ vectors.conj().mT)
+    values, vectors = principal_axes(stacked(covariances))
+    return unstacked((vectors * np.sqrt(values)[:, None]) @ vectors.conj().mT)

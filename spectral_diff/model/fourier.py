@@ -76,9 +76,9 @@ class Fourier:
         """The parts of images within which all values have one law: their channels."""
         return self.grid.channels_first(images)
 
-    def half_spectrum(self, values: NDArray) -> NDArray:
-        """Values (1, F) at each block's one frequency, as a half spectrum."""
-        return values[0]
+    def half_spectra(self, sizes: NDArray) -> NDArray:
+        """Magnitudes (k, 1, F) at each block's one frequency, as half spectra."""
+        return sizes[:, 0]
 
     def image_of(self, function: Callable[..., NDArray], *sources: Source) -> NDArray:
         """The image whose modes a function gives, part by part."""

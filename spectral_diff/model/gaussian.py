@@ -21,7 +21,7 @@ class Gaussian(Frozen):
     """An immutable Gaussian on signals, images or volumes, with a periodic covariance.
 
     Priors are stationary, and so are posteriors and laws under one blur. Under other operators,
-    those repeat with the operator's `cell`, and have no `spectrum`.
+    those repeat with the operator's `cell`; unless that is one pixel, they have no `spectrum`.
 
     Args:
         spectrum: The covariance's eigenvalues, laid out as `np.fft.fftn` does, with 1, 2 or 3

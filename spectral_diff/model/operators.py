@@ -9,7 +9,7 @@ from spectral_diff.model import checks
 from spectral_diff.model.blocks import stages
 from spectral_diff.model.blocks.pipeline import Pipeline, sides
 from spectral_diff.model.checks import ArrayIn
-from spectral_diff.model.frozen import Frozen, read_only
+from spectral_diff.model.frozen import Frozen
 from spectral_diff.model.grid import Grid
 
 
@@ -145,11 +145,6 @@ class Mask(Operator):
                 "Compare it with a threshold."
             )
         self._set(_tile=values != 0, _channel_axis=channel_axis)
-
-    @property
-    def tile(self) -> NDArray:
-        """The tile as given, read-only."""
-        return read_only(self._tile)
 
     def _stages(self, grid: Grid) -> list[stages.Stage]:
         given = self._tile

@@ -208,13 +208,13 @@ class Problem(Frozen):
             frequencies=part,
         )
 
-    def observation(self, v: ArrayIn, name: str = "v") -> NDArray:
+    def observation(self, v: ArrayIn) -> NDArray:
         # For the layers, not for users: v, once it is checked.
-        _refuse_low_resolution(np.shape(v) if hasattr(v, "shape") else (), self.prior.shape, name)
-        return self.prior.grid.check(v, name, copies=3)
+        _refuse_low_resolution(np.shape(v) if hasattr(v, "shape") else (), self.prior.shape)
+        return self.prior.grid.check(v, "v", copies=3)
 
-    def analyse(self, v: ArrayIn, name: str = "v") -> NDArray:
-        return self.modes.analyse(self.observation(v, name))
+    def analyse(self, v: ArrayIn) -> NDArray:
+        return self.modes.analyse(self.observation(v))
 
     def blur(self, x: ArrayIn) -> NDArray:
         """Ax: the observation without its noise, whatever the operator."""
@@ -254,7 +254,7 @@ class Problem(Frozen):
         return f"Problem(shape={self.prior.shape}, sigma={self.sigma:g})"
 
 
-def _refuse_low_resolution(found: tuple[int, ...], shape: tuple[int, ...], name: str) -> None:
+def _refuse_low_resolution(found: tuple[int, ...], shape: tuple[int, ...]) -> None:
     """An observation whose sides divide the prior's was decimated, or has lost its colours."""
     found = tuple(found)[-len(shape) :]
     if (
@@ -264,7 +264,7 @@ def _refuse_low_resolution(found: tuple[int, ...], shape: tuple[int, ...], name:
         and not np.mod(shape, found).any()
     ):
         raise ValueError(
-            f"{name} must have the prior's shape, {shape}, got {found}. If it is of lower "
+            f"v must have the prior's shape, {shape}, got {found}. If it is of lower "
             "resolution, use Problem.from_operator with sd.ops.Decimate(s) @ sd.ops.Blur(psf); "
             "if it has fewer channels, with sd.ops.Mix. Otherwise build the prior at this shape."
         )

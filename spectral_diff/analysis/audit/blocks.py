@@ -17,7 +17,7 @@ from spectral_diff.analysis.audit.moments import Moments, batches
 from spectral_diff.analysis.bands import band_of
 from spectral_diff.engine.arrays import power
 from spectral_diff.engine.basis import adjoint, product
-from spectral_diff.engine.matrices import stacked, unstacked
+from spectral_diff.engine.matrices import principal_axes, stacked, unstacked
 from spectral_diff.engine.memory import require_memory
 from spectral_diff.engine.pool import Sums
 from spectral_diff.model.blocks.gaussian import BlockGaussian
@@ -65,8 +65,8 @@ class BlockMoments(Moments):
         covariances = stacked(product(roots, adjoint(roots)))
         real = np.isin(range(len(covariances)), planes.tiling().real(part))
         for chosen, matrices in ((real, covariances.real), (~real, covariances)):
-            values, vectors = np.linalg.eigh(matrices[chosen])
-            lam[:, chosen] = np.maximum(values[:, ::-1], 0).T
+            values, vectors = principal_axes(matrices[chosen])
+            lam[:, chosen] = values[:, ::-1].T
             basis[..., chosen] = unstacked(vectors[..., ::-1])
         basis[...] = twins.restore(basis)
 

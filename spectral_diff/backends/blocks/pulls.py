@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from spectral_diff.backends.blocks.state import Setup
 from spectral_diff.backends.blocks.steps import Level, diagonals
-from spectral_diff.engine.matrices import stacked
+from spectral_diff.engine.matrices import principal_axes, stacked
 
 _WIDEST_SPAN = 1e6
 
@@ -41,8 +41,7 @@ class Pulls:
         self.lam = np.ascontiguousarray(setup.lam.T)
         self._live = slice(setup.live)
         rows = stacked(setup.H)
-        g, vectors = np.linalg.eigh(rows @ adjoint(rows))
-        self.g = np.maximum(g, 0)  # the rows' squared lengths
+        self.g, vectors = principal_axes(rows @ adjoint(rows))  # g: the rows' squared lengths
         self._rows = adjoint(vectors) @ rows
         self._data = adjoint(vectors) @ stacked(setup.data)
 

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from spectral_diff.backends.blocks.state import Setup, State
 from spectral_diff.backends.blocks.steps import Level, Steps, diagonals
 from spectral_diff.engine import lanes as vectors
+from spectral_diff.engine import matrices
 from spectral_diff.engine.basis import adjoint, product
 from spectral_diff.engine.jit import kernel
 from spectral_diff.engine.lanes import (
@@ -108,7 +109,7 @@ class SmallBlocks:
 
 def _are_orthogonal(rows: NDArray) -> bool:
     gram = np.abs(product(rows, adjoint(rows)))
-    lengths = np.sqrt(np.einsum("iib->ib", gram))
+    lengths = np.sqrt(matrices.diagonal(gram))
     return bool((np.triu(stacked(gram), 1) <= 1e-14 * stacked(lengths[:, None] * lengths)).all())
 
 

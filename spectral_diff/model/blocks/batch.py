@@ -82,8 +82,8 @@ class BlockBatch:
     def _seen_prior(self) -> tuple[NDArray, NDArray]:
         """The eigenvectors of S, and the roots of its eigenvalues, stacked."""
         S = product(self.H * self.lam, adjoint(self.H))
-        values, vectors = np.linalg.eigh(stacked(S))
-        return vectors, np.sqrt(np.maximum(values, 0) + self.sigma2)
+        values, vectors = matrices.principal_axes(stacked(S))
+        return vectors, np.sqrt(values + self.sigma2)
 
     @cached_property
     def _whitening(self) -> NDArray:

@@ -126,7 +126,6 @@ def _turned(transform: Callable[[NDArray], NDArray], covariances: NDArray) -> ND
 
 
 def _shrunk(noise: float, covariances: NDArray, modes: NDArray) -> NDArray:
-    values, vectors = np.linalg.eigh(stacked(covariances))
-    values = np.maximum(values, 0)
+    values, vectors = matrices.principal_axes(stacked(covariances))
     along = np.einsum("bik,ib->bk", vectors.conj(), modes)
     return np.einsum("bik,bk->ib", vectors, along * values / (values + max(noise, 1e-300)))

@@ -157,9 +157,3 @@ class Lattice:
         axes = zip(self._blocks(part), self._places, self.grid.spatial, strict=True)
         turns = sum(block * place / size for block, place, size in axes)
         return np.tile(np.exp(2j * np.pi * turns), (self.grid.channels, 1))
-
-    def half_spectrum(self, values: NDArray) -> NDArray:
-        """Real values (S, B) at all aliases, as a half spectrum (F,). f and −f get their mean."""
-        places = np.ravel(self.both_indices(slice(0, self.planes.size)))
-        sums = np.bincount(places, np.tile(values.ravel(), 2))
-        return (sums / np.bincount(places))[: self.grid.size]

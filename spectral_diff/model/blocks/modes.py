@@ -44,8 +44,11 @@ class Modes:
     def planes(self, images: NDArray) -> NDArray:
         return self.lattice.split(images)
 
-    def half_spectrum(self, values: NDArray) -> NDArray:
-        return self.lattice.half_spectrum(values)
+    def half_spectra(self, sizes: NDArray) -> NDArray:
+        """Magnitudes (k, S, B) at all aliases, as half spectra. f and −f get their rms."""
+        places = np.ravel(self.lattice.both_indices(slice(0, self.grid.size)))
+        sums = np.array([np.bincount(places, np.tile(x.ravel() ** 2, 2)) for x in sizes])
+        return np.sqrt(sums / np.bincount(places))[:, : self.lattice.grid.size]
 
     def basis(self, part: Part) -> NDArray:
         """The modes as the columns of matrices (n, n, B), in the planes' coordinates."""

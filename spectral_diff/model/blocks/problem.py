@@ -98,39 +98,39 @@ class BlockProblem(Problem):
             frequencies=part,
         )
 
-    def observation(self, v: ArrayIn, name: str = "v") -> NDArray:
-        return self.pipeline.lattices[-1].join(self._planes(v, name))
+    def observation(self, v: ArrayIn) -> NDArray:
+        return self.pipeline.lattices[-1].join(self._planes(v))
 
-    def _planes(self, v: ArrayIn, name: str) -> NDArray:
+    def _planes(self, v: ArrayIn) -> NDArray:
         """The planes of an observation, with zeros in those that are not seen."""
-        values = checks.numbers(v, name)
+        values = checks.numbers(v, "v")
         if np.ma.is_masked(v):
             values = np.where(np.ma.getmaskarray(v), np.nan, values)
         shape = self.observed.shape
         if values.squeeze().shape != tuple(side for side in shape if side > 1):
-            raise self._wrong_shape(values.shape, name)
+            raise self._wrong_shape(values.shape)
         planes = self.pipeline.lattices[-1].split(values.reshape(shape))
         seen = self.pipeline.seen.reshape(-1, *[1] * len(self.cell))
-        planes = checks.sized(np.where(seen, planes, 0), name, copies=3)
+        planes = checks.sized(np.where(seen, planes, 0), "v", copies=3)
         if missing := np.count_nonzero(~np.isfinite(planes)):
             raise ValueError(
-                f"{missing} values of {name} are NaN, inf or masked, though {self.operator} sees "
+                f"{missing} values of v are NaN, inf or masked, though {self.operator} sees "
                 "them. Only hidden ones may be. A Mask's tile is True where a value is seen."
             )
         return planes
 
-    def _wrong_shape(self, found: tuple[int, ...], name: str) -> ValueError:
+    def _wrong_shape(self, found: tuple[int, ...]) -> ValueError:
         remedy = "Check the operator's factors, and where the channels are."
         if found == self.prior.shape:
             remedy = "That is the shape of x; `problem.observe(x)` makes an observation of it."
         return ValueError(
-            f"{name} must have shape {self.observed.shape}, which {self.operator} makes of the "
+            f"v must have shape {self.observed.shape}, which {self.operator} makes of the "
             f"prior's {self.prior.shape}; got {found}. {remedy}"
         )
 
-    def analyse(self, v: ArrayIn, name: str = "v") -> NDArray:
+    def analyse(self, v: ArrayIn) -> NDArray:
         """The coefficients (m, B) of the planes that are seen."""
-        planes = self._planes(v, name)[self.pipeline.seen]
+        planes = self._planes(v)[self.pipeline.seen]
         return Grid(planes.shape[1:], len(planes), 0).forward(planes)
 
     def blur(self, x: ArrayIn) -> NDArray:

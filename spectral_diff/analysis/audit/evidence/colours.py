@@ -14,6 +14,7 @@ from spectral_diff.analysis.audit.moments import Moments, Seen
 from spectral_diff.analysis.bands import BANDS
 from spectral_diff.engine import basis as bases
 from spectral_diff.engine.arrays import power
+from spectral_diff.engine.matrices import diagonal
 from spectral_diff.engine.pool import Sums
 from spectral_diff.model.tiling import cut, place
 
@@ -86,7 +87,7 @@ def _along_colours(left: NDArray, right: NDArray, principal: NDArray) -> NDArray
 
 
 def _diagonal(matrices: NDArray) -> NDArray:
-    return np.einsum("iin->in", matrices).real
+    return diagonal(matrices).real
 
 
 def _coherence(covariance: NDArray, weight: NDArray, count: int) -> dict:
