@@ -313,6 +313,7 @@ LAYERS = {
     "ops": 2,
     "backends": 2,
     "samplers": 3,
+    "zoo": 4,
     "analysis": 4,
     "restore": 4,
     "commands": 5,

@@ -15,12 +15,14 @@ from cases import (
     close,
     fixed_case,
     flat_order,
+    full_rank_prior,
     observations,
     same_law,
     schedules,
 )
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from operators import blur, case_of, composed, mask, operator_cases, task_case
 
 import spectral_diff as sd
 from spectral_diff import dense
@@ -32,9 +34,12 @@ class Pixels:
     def __init__(self, case):
         p = case.matrices
         self.mu, self.cov, self.A, self.sigma = p.mean, p.covariance, p.operator, p.sigma
-        self.v, self.eye = case.v.ravel(), np.eye(case.v.size)
-        self.psf, self.grid = case.problem.psf, case.problem.prior.fourier.grid
-        self.zero = np.zeros((len(self.v), 1))
+        self.v, self.eye = case.problem.observation(case.v).ravel(), np.eye(len(self.mu))
+        self.psf, self.grid = getattr(case.problem, "psf", None), case.problem.prior.fourier.grid
+        self.zero = np.zeros((len(self.mu), 1))
+        same_shape = case.v.shape == self.grid.shape
+        self.v_as_image = self.v if same_shape else np.linalg.pinv(self.A, 1e-12) @ self.v
+        self.leaves_out = self.psf is None and np.count_nonzero(self.v) < len(self.mu)
 
     def plus(self, x, vector):
         return np.column_stack([x[:, 0] + vector, x[:, 1:]])
@@ -61,7 +66,9 @@ def abar(level):
 def diffpir(p, levels, strength, zeta):
     near = abar(LEVELS[np.argmin(np.abs(LEVELS - p.sigma))])
     b = np.sqrt(abar(levels[0]) / near)
-    x = p.noisy(p.plus(p.zero, b * p.v), np.sqrt(max(1 - abar(levels[0]) - b**2 * (1 - near), 0)))
+    x = p.noisy(
+        p.plus(p.zero, b * p.v_as_image), np.sqrt(max(1 - abar(levels[0]) - b**2 * (1 - near), 0))
+    )
     for t, s in pairwise(levels):
         rho = strength * p.sigma**2 / t**2
         guess = p.denoised(x / np.sqrt(abar(t)), t)
@@ -75,6 +82,11 @@ def diffpir(p, levels, strength, zeta):
 def singular_system(p, cutoff):
     """(U, s, Vᵀ, whether s is kept). A blur that is a product over axes is cut axis by axis."""
     psf, spatial = p.psf, p.grid.spatial
+    if psf is None:  # with a singular value for each direction of x
+        padded = np.vstack([p.A, 0 * p.eye])
+        left, singular, right = np.linalg.svd(padded, full_matrices=False)
+        kept = singular > max(cutoff * singular[0], 1e-12)
+        return left[: len(p.A)], singular * (singular > 1e-12), right, kept
     peak = np.unravel_index(np.argmax(np.abs(psf)), psf.shape)
     lines = [psf[*peak[:i], :, *peak[i + 1 :]] for i in range(psf.ndim)]
     left, singular, right = np.linalg.svd(p.A)
@@ -109,7 +121,9 @@ def ddrm(p, levels, eta, eta_b, cutoff=0.03, ddnm=False):
         gain = np.where(used * s >= p.sigma, eta_b / safe, np.sqrt(1 - eta**2) * s / p.sigma)
         follows = (singular if ddnm else used) * s >= p.sigma
         spread = np.where(follows, np.sqrt(s**2 - (follows * eta_b * p.sigma / safe) ** 2), eta * s)
-        x = p.noisy(right.T @ (x0 + gain[:, None] * residual), right.T * spread)
+        reused = p.leaves_out * (singular == 0) * np.sqrt(1 - eta**2) * s / t
+        moved = gain[:, None] * residual + reused[:, None] * (right @ x - x0)
+        x = p.noisy(right.T @ (x0 + moved), right.T * spread)
     return p.law(x)
 
 
@@ -178,6 +192,63 @@ def test_any_settings(case, schedule, x, y, count):
         same_law(sampler.law(case.problem, case.v), law)
 
 
+@settings(max_examples=30)
+@given(operator_cases(), schedules(), st.floats(0, 1), st.floats(0.1, 1), st.integers(0, 37))
+def test_any_operator(case, schedule, x, y, count):
+    p, levels = Pixels(case), falling(schedule)
+    expected = {
+        sd.DiffPIR(4 * y, x, schedule=schedule): diffpir(p, levels, 4 * y, x),
+        sd.DDRM(x, y, cutoff=0, schedule=schedule): ddrm(p, levels, x, y, 0),
+        sd.DDNM(x, cutoff=0, schedule=schedule): ddrm(p, levels, x, 1, 0, ddnm=True),
+        sd.DAPS(y, 5e-5, count, schedule=schedule): daps(p, levels, y, 5e-5, count),
+    }
+    for sampler, law in expected.items():
+        assume_stable(sampler, case)
+        same_law(sampler.law(case.problem, case.v), law)
+
+
+@pytest.mark.parametrize("kind", [sd.DiffPIR, sd.DDRM, sd.DDNM, sd.DAPS])
+@pytest.mark.parametrize("start", [{}, {"start": sd.exact_start}], ids=["own", "exact"])
+def test_a_blur_on_blocks_is_the_blur(kind, start):
+    psf = PSFS["cut along one axis"]
+    case = fixed_case(psf=psf, channels=2, axis=-1)
+    twice = sd.ops.Blur([psf, psf], channel_axis=0)
+    problems = case.problem, sd.Problem.from_operator(case.problem.prior, twice, 0.1)
+    sampler = kind(**start).with_steps(8)
+    one, other = (sd.compare(x, sampler, case.v, curves=True)[0] for x in problems)
+    close(one.curve, other.curve)
+    noise = case.rng.normal(size=(9, *case.shape))
+    close(*(sampler.run(x, case.v, noise=noise) for x in problems))
+
+
+@pytest.mark.parametrize("kind", [sd.DiffPIR, sd.DDRM, sd.DDNM, sd.DAPS])
+@pytest.mark.parametrize("task", ["colour super-resolution", "inpainting", "box"])
+def test_runs_and_steps_on_other_operators(kind, task):
+    case = task_case(task)
+    problem, v, sampler = case.problem, case.v, kind().with_steps(4)
+    law = sampler.law(problem, v)
+    noise = np.zeros((5, *law.shape))
+    close(sampler.run(problem, v, noise=noise), law.mean)
+    noise[4] = case.rng.normal(size=law.shape)
+    longer = sampler.run(problem, v, noise=noise) - law.mean
+    steps = [sampler.step(problem, v, noise[0], 1, noise=z) for z in noise[3:]]
+    close(steps[1] - steps[0], longer)
+    runs = [sampler.run(problem, v, rng=seed) for seed in range(12)]
+    assert sd.audit(problem, v, runs, reference=sampler).passed
+
+
+def test_the_cut_on_a_mask_after_a_blur():
+    rng = np.random.default_rng(0)
+    shape = 1, 6, 8
+    smooth = blur(shape, [PSFS["cut as a whole"]])
+    twin = composed([smooth, mask(shape, np.array([[[True, True], [True, False]]]))])
+    case = case_of(rng, full_rank_prior(rng, shape[1:], 1, None, True), shape, None, twin, 0.1)
+    levels = [*LEVELS[950::-50], 0]
+    same_law(
+        sd.DDRM(cutoff=0.2).law(case.problem, case.v), ddrm(Pixels(case), levels, 0.85, 1, 0.2)
+    )
+
+
 @pytest.mark.parametrize("kind", [sd.DDRM, sd.DDNM])
 def test_every_path_takes_the_cut(grass, kind):
     problem = sd.Problem(sd.Gaussian.from_texture(grass[:300, :280]), sd.psf.gaussian(1.5), 0.02)
@@ -229,10 +300,10 @@ def test_a_start_from_the_observation_averages_right():
     )
 
 
-@given(cases(), schedules())
+@given(cases() | operator_cases(), schedules())
 def test_released_dps_matches_its_update(case, schedule):
     p, betas, levels = Pixels(case), schedule.betas, schedule.abar
-    noise = case.rng.normal(size=(len(betas) + 1, *case.shape))
+    noise = case.rng.normal(size=(len(betas) + 1, *case.problem.prior.shape))
     y = noise[0].ravel()
     for t, z in zip(range(len(betas) - 1, -1, -1), noise[1:], strict=True):
         precision = np.linalg.inv(levels[t] * p.cov + (1 - levels[t]) * p.eye)

@@ -12,6 +12,7 @@ from spectral_diff.analysis.calibration import Calibration
 from spectral_diff.analysis.maps import Maps
 from spectral_diff.analysis.table import Table, marked_name
 from spectral_diff.backends.interface import Watch
+from spectral_diff.backends.tapes.kernel import TapeKernel
 from spectral_diff.engine.memory import require_memory
 from spectral_diff.engine.pool import Sums
 from spectral_diff.model import checks
@@ -21,7 +22,7 @@ from spectral_diff.model.checks import ArrayIn
 from spectral_diff.model.problem import Problem
 from spectral_diff.model.support import on_and_off
 from spectral_diff.model.trial import Trial, Trials
-from spectral_diff.samplers.affine import Affine, require_affine
+from spectral_diff.samplers.linear import Linear, require_linear
 from spectral_diff.samplers.sampler import Sampler
 
 Samplers = Sampler | Iterable[Sampler]
@@ -51,12 +52,14 @@ class Result:
         blows_up: Whether its steps multiply an error by over 10 √(1 + λ) at some frequency. It may
             come back from that in exact arithmetic, but a loop on images may not.
         steps: T.
+        nfe: How often one run calls the denoiser.
         abar_T: ᾱ_T, the share of the signal's variance that is left at the start.
         kl: KL(posterior ‖ law) on the support, in nats.
         psnr: The PSNR of a sample against the truth, from its expected squared error.
         psnr_mean: That of the law's mean.
         coverage: How often the law's 95% interval for a pixel holds the truth.
-        curve: W₂ between the chain at t and the true p_t(· | v), for t = 0 … T.
+        curve: W₂ between the chain at t and the true p_t(· | v), for t = 0 … T. For a traced
+            function, T counts the states that it reports.
         curve_support: `curve` on the support.
         maps: The error by frequency.
     """
@@ -73,6 +76,7 @@ class Result:
     diverged: bool
     blows_up: bool
     steps: int
+    nfe: int
     abar_T: float
     kl: float | None = None
     psnr: float | None = None
@@ -106,7 +110,7 @@ def compare(
 
     Args:
         problem: What the samplers are told.
-        samplers: One or several affine samplers.
+        samplers: One or several linear samplers.
         v: The observation. With None, distances are root mean squares over all observations.
         truth: The problem that really makes the observations, if it is another. Samplers are
             judged against its posterior. Its prior, PSFs and σ may all differ from `problem`'s.
@@ -115,7 +119,7 @@ def compare(
         calibration: Also fill `kl`, `psnr`, `psnr_mean` and `coverage`.
         device: Where the recursion runs: "cpu" or "cuda".
     """
-    listed = affine_list(samplers)
+    listed = linear_list(samplers)
     grid = checks.instance(problem, "problem", Problem).prior.fourier.grid
     kept = 3 * calibration * grid.channels + maps * (2 + 4 * len(listed))
     require_memory(8 * grid.size * kept, f"A report with these options on {grid.shape}")
@@ -130,7 +134,7 @@ def compare(
     if calibration:
         columns |= {"KL": "kl", "PSNR": "psnr", "95% holds": "coverage"}
         context["peak"] = problem.peak
-    columns = {"sampler": "name", **columns, "steps": "steps", "ᾱ_T": "abar_T"}
+    columns = {"sampler": "name", **columns, "steps": "steps", "NFE": "nfe", "ᾱ_T": "abar_T"}
     notes = [caption(context)]
     if any(row.blows_up and not row.diverged for row in rows):
         notes.append(_BLOWS_UP)
@@ -145,11 +149,11 @@ def support_first(problem: Problem, truth: Problem | None) -> bool:
     return truth is None and problem.prior.fourier.grid.channels > 1
 
 
-def affine_list(samplers: Samplers) -> list[Affine]:
+def linear_list(samplers: Samplers) -> list[Linear]:
     listed = list(samplers) if isinstance(samplers, Iterable) else [samplers]
     if not listed:
         raise ValueError("samplers is empty. Pass at least one, such as sd.CGDM().")
-    return [require_affine(sampler) for sampler in listed]
+    return [require_linear(sampler) for sampler in listed]
 
 
 def describe(trials: Trials) -> dict[str, Any]:
@@ -183,7 +187,7 @@ class _Measurement:
 
     def __init__(
         self,
-        sampler: Affine,
+        sampler: Linear,
         trials: Trials,
         curves: bool,
         maps: bool,
@@ -226,10 +230,9 @@ class _Measurement:
     @np.errstate(over="ignore")
     def result(self) -> Result:
         sampler = self._sampler
+        backend = self._backend
         grid = self._scaled.grid
-        total = self._backend.tiling(grid).sum(
-            self._add, self._trials, self._maps, label=sampler.name
-        )
+        total = backend.tiling(grid).sum(self._add, self._trials, self._maps, label=sampler.name)
         bias_support, bias_off = self._scaled.length(total["bias2"]).tolist()
         spread_support, spread_off = self._scaled.length(total["spread2"]).tolist()
         w2 = math.hypot(bias_support, bias_off, spread_support, spread_off)
@@ -259,6 +262,7 @@ class _Measurement:
             diverged=bool(total["diverged"]),
             blows_up=bool(total["blows_up"]),
             steps=len(sampler.schedule),
+            nfe=backend.tape.evaluations if isinstance(backend, TapeKernel) else sampler.nfe,
             abar_T=float(sampler.schedule.abar[-1]),
             **extras,
         )

@@ -1,15 +1,16 @@
 """Why each sampler is wrong, and the whole study in one call."""
 
+import math
 from dataclasses import dataclass
 from functools import partial
 
 from spectral_diff.analysis.compare import (
     Report,
     Samplers,
-    affine_list,
     caption,
     compare,
     describe,
+    linear_list,
     support_first,
 )
 from spectral_diff.analysis.table import Table
@@ -18,9 +19,10 @@ from spectral_diff.engine.pool import Sums
 from spectral_diff.model.checks import ArrayIn
 from spectral_diff.model.problem import Problem
 from spectral_diff.model.trial import Trial, Trials
-from spectral_diff.samplers.affine import Affine, exact_start
+from spectral_diff.samplers.affine import exact_start
 from spectral_diff.samplers.cliff import Stability, stability
 from spectral_diff.samplers.guided import CGDM, Guided
+from spectral_diff.samplers.linear import Linear
 
 
 @dataclass(frozen=True)
@@ -30,7 +32,8 @@ class Causes:
     Attributes:
         name: The sampler's name.
         w2: Between the sampler and the posterior. It is at most the sum of the other distances.
-        start: Between the sampler, and itself started from the exact p_T(· | v).
+        start: Between the sampler, and itself started from the exact p_T(· | v). It is NaN for a
+            traced function that does not report its start; `guidance` then includes it.
         guidance: Between the sampler and CGDM, both started exactly, on the same steps.
         step_size: Between that CGDM and the posterior.
         diverged: Whether the sampler diverges.
@@ -61,7 +64,7 @@ def causes(
 
     With `support`, distances are on the prior's support. The rest is as in `compare`.
     """
-    listed = affine_list(samplers)
+    listed = linear_list(samplers)
     trials = Trials(problem, truth, v)
     rows = tuple(_causes(sampler, trials, support) for sampler in listed)
 
@@ -75,7 +78,7 @@ def causes(
     return Table(rows, context | {"support": support}, columns, notes)
 
 
-def _causes(sampler: Affine, trials: Trials, support: bool) -> Causes:
+def _causes(sampler: Linear, trials: Trials, support: bool) -> Causes:
     scaled = trials.believed
     solver = sampler.solver if isinstance(sampler, Guided) else None
     cgdm = CGDM(schedule=sampler.schedule, solver=solver, start=exact_start)
@@ -94,7 +97,8 @@ def _ablate(backend: Backend, yardstick: Backend, support: bool, trial: Trial) -
     own = backend.solve(trial.believed)
     best = yardstick.solve(trial.believed)
     law = trial.turned(own.law)
-    started_exactly = trial.turned(own.restarted(best.start))
+    restarted = own.restarted(best.start)
+    started_exactly = law if restarted is None else trial.turned(restarted)
     guided_exactly = trial.turned(best.law)
     believed_posterior = trial.turned(trial.believed.posterior())
     true_posterior = trial.target()
@@ -103,7 +107,7 @@ def _ablate(backend: Backend, yardstick: Backend, support: bool, trial: Trial) -
     sums = Sums(
         diverged=own.diverged,
         w2=between(law, true_posterior),
-        start=between(law, started_exactly),
+        start=math.nan if restarted is None else between(law, started_exactly),
         guidance=between(started_exactly, guided_exactly),
         step_size=between(guided_exactly, believed_posterior),
     )
@@ -137,7 +141,7 @@ def study(
     problem: Problem, samplers: Samplers, v: ArrayIn | None = None, *, truth: Problem | None = None
 ) -> Study:
     """Everything that can be said exactly about these samplers. The arguments are `compare`'s."""
-    listed = affine_list(samplers)
+    listed = linear_list(samplers)
     report = compare(problem, listed, v, truth=truth, curves=True, maps=True, calibration=True)
     limits = tuple(stability(x, problem) for x in listed if isinstance(x, Guided))
     columns = {"sampler": "name", "weight": "weight", "safe": "safe_weight", "set at t": "step"}

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from spectral_diff.analysis.compare import Report, Samplers, affine_list, compare
+from spectral_diff.analysis.compare import Report, Samplers, compare, linear_list
 from spectral_diff.analysis.truths import Problems, paired
 from spectral_diff.engine.progress import progress
 
@@ -50,7 +50,7 @@ def sweep(
         curves: As in `compare`, and so are `maps` and `calibration`.
     """
     cases = paired(problems, truth)
-    listed = affine_list(samplers)
+    listed = linear_list(samplers)
     job = partial(compare, samplers=listed, curves=curves, maps=maps, calibration=calibration)
     results: dict[Any, Report | Failure] = {}
     futures: dict[Any, Future] = {}

@@ -22,7 +22,15 @@ class DivergenceError(ArithmeticError):
 
 
 class RuleError(ValueError):
-    """A user's rule cannot be compiled, differs from its Python, or returned an unusable value."""
+    """A user's rule or traced function is at fault.
+
+    A rule cannot be compiled, differs from its Python, or returned an unusable value. A function
+    mixes shapes, passes the model an unusable value, or is too long to trace.
+    """
+
+
+class NonlinearError(TypeError):
+    """A sampler is not linear, so it has no exact law. `run` and `audit` still take it."""
 
 
 class Watch(enum.Enum):
@@ -53,6 +61,7 @@ class Transition(NamedTuple):
 class Verdicts:
     """What an outcome's shares of the limits say of the whole batch."""
 
+    law: Any
     excess: Any
     surge: Any
 
@@ -63,6 +72,10 @@ class Verdicts:
     @property
     def blows_up(self) -> bool:
         return bool(self.surge.max() > 1)
+
+    def given(self, v: NDArray) -> Any:
+        """On blocks, the law for one observation, whose mean is its offset; None if it diverged."""
+        return None if self.diverged else self.law._replace(offset=self.law.mean(v))
 
 
 @dataclass(frozen=True, eq=False)

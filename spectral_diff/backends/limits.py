@@ -20,10 +20,14 @@ def excess(batch: Batch, law: LinearLaw, growth: NDArray | None) -> NDArray:
     can amplify round-off so much that neither it nor its computed law keeps a right digit.
     """
     shares = np.empty(batch.lam.shape)
-    noise = law.variance if growth is None else law.variance + _ROUND_OFF**2 * growth
+    noise = law.variance if growth is None else with_round_off(law.variance, growth)
     for lam, gain, variance, out in zip(batch.lam, law.gain, noise, shares, strict=True):
         _excess(lam, batch.h, batch.g, batch.sigma2, gain, variance, out)
     return shares
+
+
+def with_round_off(variance: NDArray, growth: NDArray) -> NDArray:
+    return variance + _ROUND_OFF**2 * growth
 
 
 def block_excess(lam: NDArray, variance: NDArray, gaps: NDArray, peak: NDArray) -> NDArray:

@@ -38,12 +38,12 @@ def empty(shape: tuple[int, ...], dtype: Any) -> NDArray:
     return aligned(1, math.prod(shape) * parts * WIDTH).view(dtype).reshape(*shape, WIDTH)
 
 
-def pack(values: NDArray) -> NDArray:
+def pack(values: NDArray, groups: int | None = None) -> NDArray:
     """Values (..., B) as (groups, ..., WIDTH). The last problem fills any spare lanes."""
     *shape, count = values.shape
-    groups = math.ceil(count / WIDTH)
-    if count % WIDTH:
-        values = values.take(range(groups * WIDTH), axis=-1, mode="clip")
+    groups = groups or math.ceil(count / WIDTH)
+    if count < groups * WIDTH:
+        values = values.take(np.arange(groups * WIDTH), axis=-1, mode="clip")
     grouped = np.moveaxis(values.reshape(*shape, groups, WIDTH), -2, 0)
     out = empty((groups, *shape), np.result_type(values, float))
     parts = out.view(float)

@@ -216,6 +216,9 @@ class Problem(Frozen):
     def analyse(self, v: ArrayIn) -> NDArray:
         return self.modes.analyse(self.observation(v))
 
+    def synthesise(self, coefficients: NDArray) -> NDArray:
+        return self.modes.synthesise(coefficients)  # for the layers: the inverse of `analyse`
+
     def blur(self, x: ArrayIn) -> NDArray:
         """Ax: the observation without its noise, whatever the operator."""
         grid = self.prior.fourier.grid

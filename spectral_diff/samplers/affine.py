@@ -1,35 +1,32 @@
-"""The second level: a chain that is affine, and so has an exact Gaussian law."""
+"""Samplers made from a scalar rule, which numba compiles: the fast path for one blur."""
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from spectral_diff.backends import limits
-from spectral_diff.backends.blocks.kernel import BlockKernel
 from spectral_diff.backends.interface import Backend
 from spectral_diff.backends.rules.kernel import ScalarKernel
-from spectral_diff.backends.rules.rule import Function, Rule
+from spectral_diff.backends.rules.program import compile_rule
+from spectral_diff.backends.rules.recursion import gpu_for
+from spectral_diff.backends.rules.rule import Function, Lift, Rule
 from spectral_diff.engine.memory import require_memory
 from spectral_diff.engine.noise import Seed
 from spectral_diff.model import checks
 from spectral_diff.model.batch import Batch
-from spectral_diff.model.blocks.batch import BlockLaw
 from spectral_diff.model.blocks.problem import BlockProblem
 from spectral_diff.model.checks import ArrayIn
-from spectral_diff.model.gaussian import Gaussian
-from spectral_diff.model.law import LinearLaw
 from spectral_diff.model.problem import Problem
-from spectral_diff.model.stores import Store, store_for
-from spectral_diff.model.tiling import place
 from spectral_diff.model.units import Scaled
-from spectral_diff.samplers.noises import ModeNoise
-from spectral_diff.samplers.sampler import Params, Sampler
+from spectral_diff.samplers.linear import Linear
+from spectral_diff.samplers.noises import ModeNoise, Noise
+from spectral_diff.samplers.sampler import Params
 from spectral_diff.samplers.schedule import Schedule
+from spectral_diff.samplers.stepped import Stepped
 
 
 def exact_start(lam: float, g: float, sigma2: float, t: Any) -> tuple[float, float, float, float]:
@@ -40,19 +37,7 @@ def exact_start(lam: float, g: float, sigma2: float, t: Any) -> tuple[float, flo
     return root * sigma2 / evidence, 0.0, root * lam / evidence, spread
 
 
-@dataclass(frozen=True, eq=False)
-class Solution:
-    """A sampler's recursion on one problem, after which any observation costs only FFTs."""
-
-    problem: Problem
-    _laws: Store
-
-    def law(self, v: ArrayIn) -> Gaussian:
-        """The exact law of the chain's output, for the observation v."""
-        return self._laws.given(v)
-
-
-class Affine(Sampler):
+class Affine(Stepped, Linear):
     """A sampler made from a step rule, which acts on each frequency as
 
         ỹ_{t−1} = a ỹ_t + b r + c z,   with ỹ_t = y_t − √ᾱ_t μ and r = h̄ (v − h μ).
@@ -67,6 +52,12 @@ class Affine(Sampler):
         name: Its label in reports; the function's name by default.
     """
 
+    _options: ClassVar[tuple[str, ...]] = ("name", "schedule", "start")
+    _lifts: ClassVar[tuple[Lift, ...]] = ()  # what turns `_rule` into a step rule
+    _guided: ClassVar[bool] = False
+    _rule: Rule
+    _start: Rule | None = None
+
     def __init__(
         self,
         step: Function,
@@ -76,50 +67,64 @@ class Affine(Sampler):
         schedule: Schedule | None = None,
         name: str | None = None,
     ) -> None:
-        rule = Rule(step, "step", ("a", "b", "c"))
-        self._setup(rule, params or {}, start=start, schedule=schedule, name=name or step.__name__)
+        self._set(_rule=Rule(step, "step", ("a", "b", "c")))
+        self._setup(params or {}, start=start, schedule=schedule, name=name or step.__name__)
 
-    def solve(self, problem: Problem, *, device: str = "cpu") -> Solution:
-        """Run the recursion once, for the laws of many observations.
+    def _set_option(self, key: str, value: Any) -> None:
+        if key != "start":
+            return super()._set_option(key, value)
+        results = "mean", "direct", "adjoint", "noise"
+        self._set(_start=None if value is None else Rule(value, "start", results))
 
-        Raises:
-            DivergenceError: If the chain blows up.
-        """
-        scaled = Scaled(problem)
-        backend = self.backend(problem, device).surveyed(scaled)
-        laws = store_for(problem)
-        source = partial(self._law, backend, scaled)
-        backend.tiling(scaled.grid).map(laws.put, place, source, label=self.name)
-        return Solution(problem, laws)
+    def _adds_noise(self) -> bool:
+        """Whether its steps are known to add noise that dwarfs round-off."""
+        return False
 
-    def law(self, problem: Problem, v: ArrayIn, *, device: str = "cpu") -> Gaussian:
-        """The exact law of the chain's output. `solve` keeps the recursion; this keeps nothing.
+    def _cut(self, problem: Problem) -> NDArray | None:
+        """The frequencies at which it takes the blur to be zero, if any."""
+        return None
 
-        Raises:
-            DivergenceError: If the chain blows up.
-        """
-        scaled = Scaled(problem)
-        backend = self.backend(problem, device).surveyed(scaled)
-        if isinstance(problem, BlockProblem):
-            return problem.given(v, partial(self._law_given, backend, scaled), self.name)
-        modes = problem.analyse(v)
-        laws = partial(self._law, backend, scaled)
-        tiling = backend.tiling(scaled.grid)
-        return Gaussian.of(problem.prior.fourier.given(modes, laws, tiling, self.name))
+    def backend(self, problem: Problem, device: str = "cpu") -> Any:
+        if isinstance(checks.instance(problem, "problem", Problem), BlockProblem):
+            if gpu_for(device) is not None:
+                raise ValueError(
+                    f'Only one blur runs on a GPU, not {problem.operator}. Pass device="cpu".'
+                )
+            return self._on_blocks(problem)
+        return ScalarKernel(
+            step=compile_rule(self._rule, self._fields, *self._lifts),
+            start_rule=None if self._start is None else compile_rule(self._start, self._fields),
+            table=self._table,
+            guided=self._guided,
+            noisy=self._adds_noise(),
+            cut=self._cut(problem),
+            gpu=gpu_for(device),
+        )
 
-    def _law(self, backend: Backend, scaled: Scaled, part: slice) -> LinearLaw:
-        """The law of y₀, in the image's units."""
-        outcome = backend.solve(scaled.batch(part))
-        if outcome.diverged:
-            raise self.divergence()
-        return scaled.law(outcome.law)
+    def _on_blocks(self, problem: Any) -> Any:
+        raise TypeError(
+            f"{self.name} is a scalar rule, which needs one blur, not {problem.operator}. Write it "
+            "on images, for `sd.Traced`; or as a covariance, for `sd.Guided`."
+        )
 
-    def _law_given(self, kernel: BlockKernel, scaled: Scaled, part: slice, v: NDArray) -> BlockLaw:
-        """The same on blocks, for one observation."""
-        law = kernel.given(scaled.batch(part), v.astype(complex) / scaled.unit)
-        if law is None:
-            raise self.divergence()
-        return scaled.law(law)
+    def _starts_exactly(self, problem: Problem, *others: Function) -> bool:
+        """On blocks, whether the start is `exact_start`. Else it must be white or in `others`."""
+        if self._start is not None and self._start.function not in (exact_start, *others):
+            raise TypeError(
+                f"{self._start} is a scalar rule, which needs one blur, not {problem.operator}. "
+                "Keep the sampler's own start, or pass start=sd.exact_start."
+            )
+        return self._start is not None and self._start.function is exact_start
+
+    def _advance(self, kernel: Any, scaled: Scaled, noise: Noise, y: NDArray, v: NDArray) -> None:
+        follow = _follow if isinstance(kernel, ScalarKernel) else self._follow_blocks
+        noise.tiling.map(partial(follow, kernel, noise), scaled.batch, y, v, label=noise.label)
+
+    def _follow_blocks(self, kernel: Any, noise: Noise, batch: Any, y: NDArray, v: NDArray) -> None:
+        kernel.follow(batch, noise.together(batch.frequencies), y, v)
+
+    def _identity(self) -> tuple:
+        return *super()._identity(), self._rule, self._start
 
     def _require_stable(self, kernel: Backend, scaled: Scaled) -> None:
         kernel = kernel.surveyed(scaled)
@@ -177,15 +182,11 @@ class Affine(Sampler):
             raise self.divergence()
 
 
-def no_law(sampler: Sampler) -> TypeError:
-    return TypeError(
-        f"{sampler.name} is not affine: its step couples the frequencies, so its output has no "
-        "Gaussian law. Draw from it with `run`, and estimate its error with `sd.audit`."
-    )
-
-
-def require_affine(sampler: Any) -> Affine:
-    """`sampler`, which must have an exact law."""
-    if not isinstance(checks.instance(sampler, "sampler", Sampler), Affine):
-        raise no_law(sampler)
-    return sampler
+def _follow(kernel: ScalarKernel, noise: Noise, batch: Batch, y: NDArray, v: NDArray) -> None:
+    for c, first, z, scale in noise.pieces(batch.frequencies):
+        modes = batch.channel(c)
+        if first == 0:
+            start = kernel.start(modes)
+            y[c] = start.mean(v[c]) + np.sqrt(start.variance) * scale * z[0]
+        else:
+            kernel.advance(modes, slice(first - 1, first - 1 + len(z)), y[c], v[c], z, scale)

@@ -7,7 +7,10 @@ from weakref import WeakKeyDictionary
 import numpy as np
 from numpy.typing import NDArray
 
+from spectral_diff.backends.tapes.frame import Frame
 from spectral_diff.engine.pool import each
+from spectral_diff.model.blocks.problem import BlockProblem
+from spectral_diff.model.grid import Grid
 from spectral_diff.model.problem import Problem
 
 _SEPARABLE = 1e-5  # how near |h| must be to a product; float32 PSFs are within that
@@ -15,22 +18,37 @@ _known: WeakKeyDictionary[Problem, tuple[float, NDArray]] = WeakKeyDictionary()
 
 
 def cut_frequencies(problem: Problem, cutoff: float) -> NDArray:
-    """Whether each frequency (F,) is cut. The last answer for a problem is kept, for the tuners.
+    """Whether each frequency (F,) is cut; on blocks, each singular value (m, F).
 
     The released code takes only blurs that are a product of one blur per axis, and cuts where any
-    of those passes less than `cutoff`. Any other blur is cut as a whole.
+    of those passes less than `cutoff`. Any other operator is cut as a whole. The last answer for a
+    problem is kept, for the tuners.
     """
     known = _known.get(problem)
     if known is None or known[0] != cutoff:
-        known = _known[problem] = cutoff, _cut(problem, cutoff)
+        find = _on_blocks if isinstance(problem, BlockProblem) else _on_a_blur
+        known = _known[problem] = cutoff, find(problem, cutoff)
     return known[1]
 
 
-def _cut(problem: Problem, cutoff: float) -> NDArray:
+def _on_a_blur(problem: Problem, cutoff: float) -> NDArray:
     grid = problem.prior.fourier.grid
     h = problem.h.reshape(grid.half)
     gain = np.empty(grid.half, h.real.dtype)
     each(lambda slab: np.abs(h[slab], out=gain[slab]), grid.slabs())
+    return _cut(grid, gain, cutoff)
+
+
+def _on_blocks(problem: Problem, cutoff: float) -> NDArray:
+    grid = problem.modes.grid
+    gains = np.sqrt(np.hstack(grid.tiling().map(lambda x: Frame.of(problem, x).g, problem.batch)))
+    cut = gains < cutoff * gains.max()
+    for row in np.flatnonzero(~cut.all(axis=1)):
+        cut[row] |= _cut(grid, gains[row].reshape(grid.half), cutoff)
+    return cut
+
+
+def _cut(grid: Grid, gain: NDArray, cutoff: float) -> NDArray:
     peak: Any = np.unravel_index(np.argmax(gain), gain.shape)
     top = gain[peak]
     lines = [gain[*peak[:axis], :, *peak[axis + 1 :]] / top for axis in range(gain.ndim)]

@@ -1,4 +1,4 @@
-"""The third level: guidance by a Gaussian guess at v given y_t. DPS, ΠGDM and CGDM."""
+"""Guidance by a Gaussian guess at v given y_t. DPS, ΠGDM and CGDM."""
 
 import math
 from functools import partial
@@ -10,16 +10,16 @@ from spectral_diff.backends.blocks.kernel import BlockKernel
 from spectral_diff.backends.blocks.steps import Steps
 from spectral_diff.backends.rules.guidance import Guidance, gain_rule, step_rule
 from spectral_diff.backends.rules.program import compile_rule
-from spectral_diff.backends.rules.recursion import gpu_for
 from spectral_diff.backends.rules.rule import Function, Rule
 from spectral_diff.engine.arrays import magnitude
+from spectral_diff.model import checks
 from spectral_diff.model.checks import ArrayIn
 from spectral_diff.model.problem import Problem
 from spectral_diff.model.units import Scaled
-from spectral_diff.samplers.affine import Affine, exact_start
+from spectral_diff.samplers.affine import Affine
 from spectral_diff.samplers.sampler import Params
 from spectral_diff.samplers.schedule import Schedule
-from spectral_diff.samplers.solvers import DDPM, Solver
+from spectral_diff.samplers.solvers import DDIM, DDPM, Solver
 
 
 class Guided(Affine):
@@ -29,7 +29,7 @@ class Guided(Affine):
         covariance: A plain function `covariance(lam, g, sigma2, t)` that returns C_t > 0 at one
             frequency. See `Affine` for `t` and for the keywords that are not listed here.
         weight: w: a number, or one per step with t = 1 first.
-        solver: `DDPM()` by default, or `DDIM(eta)`.
+        solver: `DDPM()` by default, or `DDIM(eta)`. `replace` and `tune` reach its η as `eta`.
     """
 
     solver: Solver
@@ -51,14 +51,34 @@ class Guided(Affine):
     ) -> None:
         if "weight" in (params or {}):
             raise ValueError("params cannot have an entry 'weight'. Pass it as `weight=`.")
+        self._set(_rule=Rule(covariance, "covariance", ("C_t",), positive=True))
         self._setup(
-            Rule(covariance, "covariance", ("C_t",), positive=True),
             {"weight": weight, **(params or {})},
             solver=solver or DDPM(),
             start=start,
             schedule=schedule,
             name=name or covariance.__name__,
         )
+
+    def _change(self, changes: dict[str, Any]) -> None:
+        if "eta" in changes and "eta" not in self._params:
+            changes = dict(changes)
+            solver = changes.get("solver") or self.solver
+            if not isinstance(solver, DDIM):
+                raise TypeError(
+                    f"eta is DDIM's, but the solver is {solver}. Pass solver=sd.DDIM()."
+                )
+            changes["solver"] = DDIM(changes.pop("eta"))
+        super()._change(changes)
+
+    def _set_option(self, key: str, value: Any) -> None:
+        if key != "solver":
+            return super()._set_option(key, value)
+        self._set(solver=checks.instance(value, key, Solver))
+
+    def tunable(self) -> dict[str, tuple[Any, tuple[float, float]]]:
+        own = {"eta": (self.solver.eta, (0.0, 1.0))} if isinstance(self.solver, DDIM) else {}
+        return own | super().tunable()
 
     def _columns(self) -> dict[str, NDArray]:
         return self.solver.columns(self.schedule)
@@ -67,21 +87,13 @@ class Guided(Affine):
         noise = self._table[:-1, self._fields.index("solver_c")]  # no step amplifies the last one's
         return bool((noise > 1e-4).all())
 
-    def _on_blocks(self, problem: Problem, device: str) -> BlockKernel:
-        if gpu_for(device) is not None:
-            raise ValueError(
-                f'Only one blur runs on a GPU, not {problem.operator}. Pass device="cpu".'
-            )
-        if self._start is not None and self._start.function is not exact_start:
-            raise TypeError(
-                f"{self._start} is a scalar rule, which needs one blur, not {problem.operator}. "
-                "Start from white noise, or pass start=sd.exact_start."
-            )
+    def _on_blocks(self, problem: Problem) -> BlockKernel:
+        exact_start = self._starts_exactly(problem)
         sigma2 = (problem.sigma / problem.data_range) ** 2
         steps = Steps(compile_rule(self._rule, self._fields), self._table, sigma2)
         if not self._rule.built_in:
             steps.require_affine(magnitude(problem.prior.fourier.lam) / problem.data_range**2)
-        return BlockKernel(steps, exact_start=self._start is not None)
+        return BlockKernel(steps, exact_start)
 
     @property
     def weight(self) -> Any:

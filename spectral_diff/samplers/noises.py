@@ -1,7 +1,8 @@
 """The noise of a run. Noise 0 is the start's, and noise i is that of the i-th step taken."""
 
+import itertools
 import math
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -140,6 +141,26 @@ def one_step(
         _require_one(rng)
         modes = problem.modes.analyse(image[None])
     return ImageNoise(grid.tiling(), row + 1, modes)
+
+
+def on_demand(rng: Seed, given: ArrayIn | None) -> Callable[[tuple[int, ...]], NDArray]:
+    """A source of one noise after another, of any shape: those `given`, or else drawn."""
+    numbers = itertools.count()
+    if given is None:
+        streams = Streams(rng)
+        return lambda shape: white(streams, next(numbers), shape)
+    _require_one(rng)
+
+    def take(shape: tuple[int, ...]) -> NDArray:
+        number = next(numbers)
+        if number >= len(given):
+            raise ValueError(f"noise has {len(given)} arrays, but m.noise is called more often.")
+        noise = checks.array(given[number], f"noise[{number}]")
+        if noise.shape != shape:
+            raise ValueError(f"noise[{number}] must have shape {shape}, got {noise.shape}.")
+        return noise.astype(float)
+
+    return take
 
 
 def _require_one(rng: Seed) -> None:

@@ -1,4 +1,7 @@
-"""Published affine samplers, as their released code runs them, without clipping."""
+"""Published affine samplers, as their released code runs them, without clipping.
+
+Each is defined by its mixture, which serves every operator.
+"""
 
 import math
 from typing import Any, ClassVar
@@ -6,28 +9,44 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.typing import NDArray
 
-from spectral_diff.backends.rules.rule import sees_cut
+from spectral_diff.backends.rules.rule import Function, sees_cut
+from spectral_diff.backends.tapes.model import Image
 from spectral_diff.model import checks
 from spectral_diff.model.checks import ArrayIn
 from spectral_diff.model.problem import Problem
-from spectral_diff.samplers.affine import Affine
 from spectral_diff.samplers.cutoff import cut_frequencies
+from spectral_diff.samplers.mixtures import Mix, Mixture
+from spectral_diff.samplers.sampler import with_defaults
 from spectral_diff.samplers.schedule import Schedule
 
-Step = tuple[float, float, float]
 Start = tuple[float, float, float, float]
-_POSITIVE = (1e-30, math.inf)
+POSITIVE = (1e-30, math.inf)
 _TRAINED = Schedule.linear()  # the levels of the networks that these samplers were released with
 _LEVELS = _TRAINED.sigmas
 _MIDPOINTS = (_LEVELS[1:] + _LEVELS[:-1]) / 2
+_EULER_STEPS = 5
 
 
-def diffpir(lam: float, g: float, sigma2: float, t: Any) -> Step:
+def leading(steps: int) -> Schedule:
+    """The timesteps 0, k, 2k, … of the trained levels, as most released code takes them."""
+    return _TRAINED.respace(steps, "leading") if steps <= len(_TRAINED) else _TRAINED.resized(steps)
+
+
+def _quadratic(steps: int) -> Schedule:
+    """DiffPIR's levels. Where it would visit a timestep twice, they lie between timesteps."""
+    places = np.maximum(999 - 1000 * np.sqrt(np.arange(steps + 1) / steps), 0)[::-1]
+    if np.diff(np.ceil(places)).all():
+        places = np.ceil(places)
+    else:
+        places = 999 * (1 - np.sqrt(np.arange(steps + 1) / steps))[::-1]
+    return Schedule.from_sigmas(np.interp(places[1:], np.arange(1000), _LEVELS), _LEVELS[0])
+
+
+def diffpir(lam: float, g: float, sigma2: float, t: Any) -> Mix:
     rho = t.strength * sigma2 * t.abar / t.u
     kept = math.sqrt(t.u_prev * (1 - t.zeta) / t.u)
     b = (math.sqrt(t.abar_prev) - kept * math.sqrt(t.abar)) / (g + rho)
-    jacobian = math.sqrt(t.abar) * lam / (t.abar * lam + t.u)
-    return kept + b * rho * jacobian, b if g > 0 else 0.0, math.sqrt(t.u_prev * t.zeta)
+    return kept, b * rho, b if g > 0 else 0.0, math.sqrt(t.u_prev * t.zeta)
 
 
 def diffpir_start(lam: float, g: float, sigma2: float, t: Any) -> Start:
@@ -36,11 +55,12 @@ def diffpir_start(lam: float, g: float, sigma2: float, t: Any) -> Start:
     return 0.0, math.sqrt(t.abar * (1 + level**2)), 0.0, noise
 
 
-class DiffPIR(Affine):
+class DiffPIR(Mixture):
     """DiffPIR (yuanzhi-zhu/DiffPIR): a proximal step on x̂₀, then fresh and reused noise.
 
     By default it visits 100 quadratically spaced levels and stops at the last, short of ᾱ = 1. It
-    starts from v, noised up from the level of `Schedule.linear()` that is nearest σ.
+    starts from v, noised up from the level of `Schedule.linear()` that is nearest σ. A v of another
+    shape than x is first taken through A's pseudo-inverse.
 
     Args:
         strength: Λ in ρ = Λσ²/ς_t². The released 7 mixes [0, 1] and [−1, 1] units; in one, 7/4.
@@ -48,26 +68,29 @@ class DiffPIR(Affine):
         options: `schedule`, `start` and `name`.
     """
 
-    limits: ClassVar = {"strength": _POSITIVE, "zeta": (0, 1)}
+    limits: ClassVar = {"strength": POSITIVE, "zeta": (0, 1)}
+    _levels = _quadratic
+    _own_start = (diffpir_start,)
 
     def __init__(self, strength: ArrayIn = 1.75, zeta: ArrayIn = 0.3, **options: Any) -> None:
-        index = np.maximum(999 - (1000 * np.sqrt(np.arange(100) / 99)).astype(int), 0)[::-1]
-        schedule = Schedule.from_sigmas(_LEVELS[index[1:]], final=_LEVELS[0])
-        defaults = {"schedule": schedule, "start": diffpir_start, "name": "DiffPIR"}
-        params = {"strength": strength, "zeta": zeta}
-        super().__init__(diffpir, params=params, **_or(defaults, options))
+        options = with_defaults(
+            options, schedule=_quadratic(99), start=diffpir_start, name="DiffPIR"
+        )
+        self._make(diffpir, {"strength": strength, "zeta": zeta}, **options)
 
 
 @sees_cut
-def ddrm(lam: float, g: float, sigma2: float, t: Any) -> Step:
+def ddrm(lam: float, g: float, sigma2: float, t: Any) -> Mix:
     root = math.sqrt(t.abar_prev)
-    jacobian = math.sqrt(t.abar) * lam / (t.abar * lam + t.u)
+    if g == 0 and t.solver_unseen:  # a step of DDIM
+        kept = math.sqrt((1 - t.eta**2) * t.u_prev / t.u)
+        return kept, root - kept * math.sqrt(t.abar), 0.0, t.eta * math.sqrt(t.u_prev)
     if t.u_prev * g < t.abar_prev * sigma2:  # the observation is noisier than the next level
         pull = math.sqrt((1 - t.eta**2) * t.u_prev * abs(g) / sigma2)
-        a = (root - pull) * jacobian if g > 0 else root * jacobian
-        return a, pull / abs(g) if g else 0.0, t.eta * math.sqrt(t.u_prev)
+        b = pull / abs(g) if g else 0.0
+        return 0.0, root - pull if g > 0 else root, b, t.eta * math.sqrt(t.u_prev)
     noise = math.sqrt(max(t.u_prev - t.abar_prev * t.eta_b**2 * sigma2 / g, 0.0))
-    return root * (1 - t.eta_b) * jacobian, root * t.eta_b / g, noise
+    return 0.0, root * (1 - t.eta_b), root * t.eta_b / g, noise
 
 
 @sees_cut
@@ -78,18 +101,18 @@ def ddrm_start(lam: float, g: float, sigma2: float, t: Any) -> Start:
 
 
 @sees_cut
-def ddnm(lam: float, g: float, sigma2: float, t: Any) -> Step:
-    a, b, c = ddrm(lam, abs(g), sigma2, t)
-    if g > 0:
-        return a, b, c
+def ddnm(lam: float, g: float, sigma2: float, t: Any) -> Mix:
+    kept, estimated, b, c = ddrm(lam, abs(g), sigma2, t)
+    if g >= 0:
+        return kept, estimated, b, c
     # The cut stops the correction of x̂₀, but the noise still follows the uncut singular value.
-    return math.sqrt(t.abar_prev * t.abar) * lam / (t.abar * lam + t.u), 0.0, c
+    return 0.0, math.sqrt(t.abar_prev), 0.0, c
 
 
-class DDRM(Affine):
+class DDRM(Mixture):
     """DDRM (bahjat-kawar/ddrm): each frequency follows v/h while that is less noisy than the chain.
 
-    By default it takes 20 steps, and starts from v/h.
+    By default it takes 20 steps, and starts from v/h. Under any operator, h is a singular value.
 
     Args:
         eta: The share of fresh noise, where it does not follow v/h.
@@ -101,22 +124,21 @@ class DDRM(Affine):
 
     cutoff: float
     limits: ClassVar = {"eta": (0, 1), "eta_b": (0, 1)}
-    _options = (*Affine._options, "cutoff")
-    _step = staticmethod(ddrm)
+    _options = (*Mixture._options, "cutoff")
+    _levels = leading
+    _own_start = (ddrm_start,)
+    _mixture = staticmethod(ddrm)
 
     def __init__(
         self, eta: ArrayIn = 0.85, eta_b: ArrayIn = 1.0, *, cutoff: float = 0.03, **options: Any
     ) -> None:
-        schedule = _TRAINED.respace(20, "leading")
-        defaults = {"schedule": schedule, "start": ddrm_start, "name": "DDRM"}
-        params = {"eta": eta, "eta_b": eta_b}
-        super().__init__(self._step, params=params, **_or(defaults, options))
-        self._change({"cutoff": cutoff})
+        options = with_defaults(options, schedule=leading(20), start=ddrm_start, name="DDRM")
+        self._make(self._mixture, {"eta": eta, "eta_b": eta_b}, cutoff=cutoff, **options)
 
-    def _checked_option(self, key: str, value: Any) -> Any:
-        if key == "cutoff":
-            return checks.number(value, key, 0, 1)
-        return super()._checked_option(key, value)
+    def _set_option(self, key: str, value: Any) -> None:
+        if key != "cutoff":
+            return super()._set_option(key, value)
+        self._set(cutoff=checks.number(value, key, 0, 1))
 
     def _cut(self, problem: Problem) -> NDArray | None:
         return cut_frequencies(problem, self.cutoff) if self.cutoff else None
@@ -129,22 +151,15 @@ class DDNM(DDRM):
     The keywords are those of `DDRM`.
     """
 
-    _step = staticmethod(ddnm)
+    _mixture = staticmethod(ddnm)
 
     def __init__(self, eta: ArrayIn = 0.85, **options: Any) -> None:
-        defaults = {"schedule": _TRAINED.respace(100, "leading"), "start": None, "name": "DDNM+"}
-        super().__init__(eta, 1.0, **_or(defaults, options))
+        options = with_defaults(options, schedule=leading(100), start=None, name="DDNM+")
+        super().__init__(eta, 1.0, **options)
 
 
-def daps(lam: float, g: float, sigma2: float, t: Any) -> Step:
+def daps(lam: float, g: float, sigma2: float, t: Any) -> Mix:
     level2 = t.u / t.abar
-    # Five Euler steps of the probability flow multiply a mode by above/below.
-    above = below = 1.0
-    level = math.sqrt(level2)
-    for lower in (t.solver_1, t.solver_2, t.solver_3, t.solver_4, t.solver_5):
-        above *= lam + level * lower
-        below *= lam + level * level
-        level = lower
     delta = t.rate * t.solver_decay
     q = 1 - delta * (2 * g / t.tau**2 + 1 / level2)
     # qᴷ, Σ qʲ and Σ q²ʲ over j < K, by doubling: q comes within 1e-8 of −1, where quotients fail.
@@ -159,20 +174,40 @@ def daps(lam: float, g: float, sigma2: float, t: Any) -> Step:
         sum_of_squares += bit * q_power * q_power
         q_power *= q if bit else 1.0
     root = math.sqrt(t.abar_prev)
-    a = root / math.sqrt(t.abar) * (delta * sum_of_powers / level2 + q_power) * above / below
+    estimated = root * (delta * sum_of_powers / level2 + q_power)
     noise = math.sqrt(2 * t.abar_prev * delta * sum_of_squares + t.u_prev)
-    return a, 2 * root * delta * sum_of_powers / t.tau**2, noise
+    return 0.0, estimated, 2 * root * delta * sum_of_powers / t.tau**2, noise
+
+
+def after_euler_steps(mixture: Function) -> Function:
+    """The step rule, where x̂₀ is where five Euler steps of the probability flow end."""
+
+    def step(lam: float, g: float, sigma2: float, t: Any) -> tuple[float, float, float]:
+        above = below = 1.0
+        level = math.sqrt(t.u / t.abar)
+        for lower in (t.solver_1, t.solver_2, t.solver_3, t.solver_4, t.solver_5):
+            above *= lam + level * lower
+            below *= lam + level * level
+            level = lower
+        kept, estimated, b, c = mixture(lam, g, sigma2, t)
+        return kept + estimated / math.sqrt(t.abar) * above / below, b, c
+
+    return step
 
 
 def daps_start(lam: float, g: float, sigma2: float, t: Any) -> Start:
     return 0.0, 0.0, 0.0, math.sqrt(t.u)
 
 
-class DAPS(Affine):
+def _annealing(steps: int) -> Schedule:
+    return Schedule.from_sigmas(np.linspace(0.1 ** (1 / 7), 100 ** (1 / 7), steps + 1)[1:] ** 7)
+
+
+class DAPS(Mixture):
     """DAPS (zhangbingliang2019/DAPS): denoise by 5 Euler steps, run Langevin steps, add noise.
 
-    By default it visits 200 levels from ς = 100 towards 0.1, and is taken to start white. The
-    noises of one level are merged into one, which keeps the law but not the released code's path.
+    By default it starts white, and visits 200 levels from ς = 100 towards 0.1. The noises of one
+    level are merged into one, which keeps the law but not the released code's path.
 
     Args:
         tau: The noise level that the Langevin steps assume, whatever σ is.
@@ -181,15 +216,16 @@ class DAPS(Affine):
         options: `schedule`, `start` and `name`.
     """
 
-    limits: ClassVar = {"tau": _POSITIVE, "rate": _POSITIVE, "langevin_steps": (0, 1023)}
+    limits: ClassVar = {"tau": POSITIVE, "rate": POSITIVE, "langevin_steps": (0, 1023)}
+    _lifts = (after_euler_steps,)
+    _levels = _annealing
+    _own_start = (daps_start,)
 
     def __init__(
         self, tau: ArrayIn = 0.01, rate: ArrayIn = 1e-4, langevin_steps: int = 100, **options: Any
     ) -> None:
-        levels = np.linspace(0.1 ** (1 / 7), 100 ** (1 / 7), 201)[1:] ** 7
-        defaults = {"schedule": Schedule.from_sigmas(levels), "start": daps_start, "name": "DAPS"}
-        params = {"tau": tau, "rate": rate, "langevin_steps": langevin_steps}
-        super().__init__(daps, params=params, **_or(defaults, options))
+        options = with_defaults(options, schedule=_annealing(200), start=daps_start, name="DAPS")
+        self._make(daps, {"tau": tau, "rate": rate, "langevin_steps": langevin_steps}, **options)
 
     def _checked(self, key: str, name: str, value: ArrayIn) -> Any:
         checked = super()._checked(key, name, value)
@@ -197,12 +233,17 @@ class DAPS(Affine):
 
     def _columns(self) -> dict[str, NDArray]:
         steps = len(self.schedule)
-        inner = np.linspace(self.schedule.sigmas ** (1 / 7), 0.01 ** (1 / 7), 6) ** 7
+        inner = np.linspace(self.schedule.sigmas ** (1 / 7), 0.01 ** (1 / 7), _EULER_STEPS + 1) ** 7
         decay = 1 - 0.99 * np.arange(steps)[::-1] / (steps + 1)
-        levels = {f"solver_{i}": inner[i] for i in range(1, 6)}
-        return self.schedule.columns() | levels | {"solver_decay": decay}
+        levels = {f"solver_{i}": inner[i] for i in range(1, _EULER_STEPS + 1)}
+        return super()._columns() | levels | {"solver_decay": decay}
 
+    def _estimate(self, m: Any, x: Image, level: float, t: Any) -> Image:
+        for lower in (t.solver_1, t.solver_2, t.solver_3, t.solver_4, t.solver_5):
+            x0 = m.denoise(x, level)
+            x = x0 + lower / level * (x - x0)
+            level = lower
+        return x
 
-def _or(defaults: dict[str, Any], options: dict[str, Any]) -> dict[str, Any]:
-    """`options` over `defaults`. As everywhere, `schedule=None` asks for the default."""
-    return defaults | options | {"schedule": options.get("schedule") or defaults["schedule"]}
+    def _evaluations(self, most: float) -> float:
+        return _EULER_STEPS * len(self.schedule)

@@ -73,12 +73,26 @@ class Schedule(Frozen):
             )
         return cls.__new__(cls)._keep(np.diff(log_abar), log_abar[0])
 
+    @classmethod
+    def karras(cls, steps: int, low: float = 0.01, high: float = 157.0) -> Schedule:
+        """Levels ς from `low` to `high`, even in ς^(1/7). The default range is that of `linear()`.
+
+        From Karras, Aittala, Aila and Laine (arXiv 2206.00364).
+        """
+        first = checks.scale(high, "high") ** (1 / 7)
+        last = checks.scale(low, "low") ** (1 / 7)
+        return cls.from_sigmas(np.linspace(first, last, _steps(steps))[::-1] ** 7)
+
     def respace(
         self, n: int, spacing: Literal["linspace", "leading", "trailing"] = "linspace"
     ) -> Schedule:
         """Keep the `n` levels that diffusers' `timestep_spacing` keeps, ties rounded alike."""
         total = len(self)
-        n = checks.count(n, "The number of steps, n,", 1, total)
+        if checks.count(n, "The number of steps, n,") > total:
+            raise ValueError(
+                f"The number of steps, n, must be from 1 to {total}, got {n}. For more levels than "
+                "a schedule has, use its `resized`, or the sampler's `with_steps`."
+            )
         choices = {
             "linspace": np.linspace(0, total - 1, n).round() if n > 1 else [total - 1],
             "leading": np.arange(n) * (total // n),
@@ -89,6 +103,17 @@ class Schedule(Frozen):
         ends = np.array(choices[spacing], int) + 1
         sums = np.add.reduceat(self._log_alpha[: ends[-1]], np.append(0, ends[:-1]))
         return Schedule.__new__(Schedule)._keep(sums, self._log_final)
+
+    def resized(self, n: int) -> Schedule:
+        """`respace(n)`; or for more levels than it has, levels between them, even in log ς."""
+        if _steps(n) <= len(self):
+            return self.respace(n)
+        levels = self.sigmas
+        if len(levels) == 1:
+            levels = np.append(self.final + (levels - self.final) / n, levels)
+        places = np.linspace(0, len(levels) - 1, n)
+        between = np.interp(places, np.arange(len(levels)), np.log(levels))
+        return Schedule.from_sigmas(np.exp(between), self.final)
 
     @property
     def betas(self) -> NDArray:

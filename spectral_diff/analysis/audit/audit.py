@@ -29,7 +29,7 @@ from spectral_diff.model.checks import ArrayIn
 from spectral_diff.model.grid import Grid
 from spectral_diff.model.problem import Problem
 from spectral_diff.model.tiling import weighted_sum
-from spectral_diff.samplers.affine import Affine, require_affine
+from spectral_diff.samplers.linear import Linear, require_linear
 
 LEVEL = 0.01  # half goes to the bands, and half to all the other tests
 ASSUMPTION = "The estimate of W2 assumes Gaussian samples with independent frequencies."
@@ -94,7 +94,7 @@ def audit(
     v: ArrayIn,
     samples: Iterable[ArrayIn],
     *,
-    reference: Affine | None = None,
+    reference: Linear | None = None,
     tolerance: float | None = None,
 ) -> Audit:
     """Test, at the 1% level, whether independent samples come from the exact posterior.
@@ -114,7 +114,7 @@ def audit(
     require_memory(
         280 * problem.modes.grid.channels * problem.modes.grid.size, f"An audit of shape {shape}"
     )
-    exact = problem.posterior(v) if reference is None else require_affine(reference).law(problem, v)
+    exact = problem.posterior(v) if reference is None else require_linear(reference).law(problem, v)
     moments: Moments
     if isinstance(exact, BlockGaussian):
         moments = BlockMoments(samples, exact)
@@ -129,7 +129,7 @@ def assert_samples(
     v: ArrayIn,
     samples: Iterable[ArrayIn],
     *,
-    reference: Affine | None = None,
+    reference: Linear | None = None,
     tolerance: float | None = None,
 ) -> Audit:
     """`audit`, for test suites: raise an AssertionError with the report unless it passes."""

@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 
 from spectral_diff.analysis.truths import Problems, paired
 from spectral_diff.analysis.tuning.sketch import leading, sketch
-from spectral_diff.backends.interface import Backend, DivergenceError, RuleError, Watch
+from spectral_diff.backends.interface import Backend, DivergenceError, Watch
 from spectral_diff.engine import lanes
 from spectral_diff.engine.blas import serial_blas
 from spectral_diff.engine.pool import chunks, each
@@ -28,9 +28,9 @@ from spectral_diff.model.problem import Problem
 from spectral_diff.model.ranking import worst
 from spectral_diff.model.tiling import place
 from spectral_diff.model.trial import Trial, on_common_blocks
-from spectral_diff.samplers.affine import Affine
 from spectral_diff.samplers.cliff import safe_weights
 from spectral_diff.samplers.guided import Guided
+from spectral_diff.samplers.linear import Linear
 
 _BARRED = 300.0  # added to the cost, which is a logarithm, for a setting that may not be returned
 _ROUNDS = 3
@@ -88,7 +88,7 @@ class _Target:
         self._grid = self._scaled.grid
         self._exact = leading(self._scaled)
 
-    def draw_sketch(self, sampler: Affine) -> None:
+    def draw_sketch(self, sampler: Linear) -> None:
         whole = sketch(self.trials, self._exact, sampler.backend(self.problem).cut)
         count = len(whole[0].truth.weight)
         self._pieces = [whole]
@@ -103,7 +103,7 @@ class _Target:
         with serial_blas() if len(self._pieces) > 1 else nullcontext():
             return each(function, self._pieces)
 
-    def add_worst(self, sampler: Affine) -> None:
+    def add_worst(self, sampler: Linear) -> None:
         """Keep exact from now on the unsafe modes, and then those that err most."""
         backend = sampler.backend(self.problem).surveyed(self._scaled)
 
@@ -120,11 +120,11 @@ class _Target:
         limits = self._over_sketch(lambda x: safe_weights(sampler, self.problem, x[0].believed))
         return np.min(limits, axis=0)
 
-    def _on_sketch(self, sampler: Affine) -> list[_Figures]:
+    def _on_sketch(self, sampler: Linear) -> list[_Figures]:
         backend = sampler.backend(self.problem)
         return self._over_sketch(lambda piece: self._figures(backend, Watch.MARGIN, *piece))
 
-    def on_spectrum(self, sampler: Affine, device: str, enough: float) -> list[_Figures]:
+    def on_spectrum(self, sampler: Linear, device: str, enough: float) -> list[_Figures]:
         """The figures of each part, until their squares exceed `enough`."""
         backend = sampler.backend(self.problem, device).surveyed(self._scaled)
         so_far = 0.0
@@ -170,10 +170,10 @@ class Judge:
     def cases(self) -> int:
         return sum(len(target.trials) for target in self.targets)
 
-    def score(self, sampler: Affine) -> Score:
+    def score(self, sampler: Linear) -> Score:
         return _score([x for target in self.targets for x in target.on_sketch(sampler)], self.cases)
 
-    def true_score(self, sampler: Affine, device: str, to_beat: Score | None = None) -> Score:
+    def true_score(self, sampler: Linear, device: str, to_beat: Score | None = None) -> Score:
         """The score on the whole spectrum. It may stop early, once it is worse than `to_beat`."""
         enough = math.inf
         if to_beat is not None and to_beat.usable:
@@ -181,11 +181,12 @@ class Judge:
         parts = [x for target in self.targets for x in target.on_spectrum(sampler, device, enough)]
         return _score(parts, self.cases)
 
-    def __call__(self, sampler: Affine) -> Score:
+    def __call__(self, sampler: Linear) -> Score:
         self.tick()
         try:
-            return self.score(sampler)
-        except RuleError:  # the rule worked for the start, so these values are outside its domain
+            with np.errstate(all="ignore"):
+                return self.score(sampler)
+        except ValueError, ArithmeticError:  # the start worked, so these are outside its domain
             return Score(4 * _BARRED, 0.0)
 
     def safe_weights(self, sampler: Guided) -> NDArray:
@@ -194,7 +195,7 @@ class Judge:
         return np.min(limits, axis=0) * (1 - 1e-9)  # so that round-off cannot take a below −1
 
 
-def best[Tuned: Affine](
+def best[Tuned: Linear](
     start: Tuned,
     problems: Problems,
     truths: Problems | None,
@@ -242,7 +243,7 @@ def _targets(problems: Problems, truths: Problems | None, safe: bool) -> list[_T
     return [_Target(problem, its_truths, safe) for problem, its_truths in by_problem.items()]
 
 
-def _nothing_found(start: Affine, unsafe: bool) -> DivergenceError:
+def _nothing_found(start: Linear, unsafe: bool) -> DivergenceError:
     fault = "amplify errors on the way (`safe=False` allows that)" if unsafe else "diverge"
     return DivergenceError(
         f"No setting was found at which {start.name} does not {fault}. Tune its weight or "

@@ -17,8 +17,8 @@ from spectral_diff.analysis.truths import Problems
 from spectral_diff.analysis.tuning.minimise import in_cube, local_minimum
 from spectral_diff.analysis.tuning.search import Judge, Score, best
 from spectral_diff.model import checks
-from spectral_diff.samplers.affine import Affine, require_affine
 from spectral_diff.samplers.guided import Guided
+from spectral_diff.samplers.linear import Linear, require_linear
 from spectral_diff.samplers.schedule import Schedule
 
 Axis = Callable[[float], Any]  # maps [0, 1] onto a parameter's values
@@ -27,7 +27,7 @@ _RESTARTS = 6
 _ROUGHNESS = 1e-3  # without it, log weights zigzag for a gain of a percent or two
 
 
-def tune[Tuned: Affine](
+def tune[Tuned: Linear](
     sampler: Tuned,
     problem: Problems,
     over: str | Iterable[str] | Mapping[str, tuple[float, float]],
@@ -36,34 +36,38 @@ def tune[Tuned: Affine](
     safe: bool = True,
     device: str = "cpu",
 ) -> Tuned:
-    """Tune named parameters of any affine sampler.
+    """Tune named parameters of any linear sampler.
 
     Args:
         sampler: The starting point.
         problem: One problem or several.
         over: A name from `sampler.params`, several, or a mapping of names to (low, high). A
             parameter that has a value per step keeps its shape, and its largest value is tuned.
+            "eta" names the η of a guided sampler's DDIM.
         truth: Judge against this problem's posterior, as in `compare`. With several, one setting
             serves all. Several problems take one truth, or one each.
         safe: Return only a setting whose steps do not amplify errors: for a guided sampler, one
             with a ≥ −1 at every step and frequency. False gives the optimum in exact arithmetic.
         device: Where the passes over the whole spectrum run.
     """
-    require_affine(sampler)
+    tunable = require_linear(sampler).tunable()
     names = [over] if isinstance(over, str) else list(over)
     if not names:
-        raise ValueError(f"over is empty. Name some of: {', '.join(sampler.params)}.")
+        raise ValueError(f"over is empty. Name some of: {', '.join(tunable)}.")
     axes = {}
     origin = []
     for name in names:
         key = sampler.aliases.get(name, name)
-        if key not in sampler.params:
-            known = ", ".join(sampler.params) or "none; give it `params`"
-            raise ValueError(f"over names {name!r}, but {sampler.name}'s parameters are: {known}.")
-        limits = sampler.limits.get(key, (-math.inf, math.inf))
+        if key not in tunable:
+            known = ", ".join(tunable) or "none; give it `params`"
+            hint = " For η, pass solver=sd.DDIM()." * (key == "eta" and isinstance(sampler, Guided))
+            raise ValueError(
+                f"over names {name!r}, but {sampler.name}'s parameters are: {known}.{hint}"
+            )
+        value, limits = tunable[key]
         if isinstance(over, Mapping):
             limits = _narrowed(limits, name, over[name])
-        axes[key], position = _axis(sampler.params[key], limits)
+        axes[key], position = _axis(value, limits)
         origin.append(position)
 
     def build(point: NDArray) -> Tuned:
@@ -145,7 +149,7 @@ def _weights_per_step[Weighted: Guided](
     return build(min(knots, flat, key=lambda x: judge(build(x)).cost))
 
 
-def tune_schedule[Tuned: Affine](
+def tune_schedule[Tuned: Linear](
     sampler: Tuned,
     problem: Problems,
     steps: int,
@@ -155,19 +159,14 @@ def tune_schedule[Tuned: Affine](
     safe: bool = True,
     device: str = "cpu",
 ) -> Tuned:
-    """The best noise levels for a budget of steps, starting from `schedule.respace(steps)`.
+    """The best noise levels for a budget of steps, starting from `sampler.with_steps(steps)`.
 
     Read them from the result's `schedule.sigmas`, `.abar` or `.betas`. `sigma_range` bounds the
     levels ς that are tried: narrow it to those that a network was trained on. The other
     arguments are those of `tune`.
     """
-    schedule = require_affine(sampler).schedule
-    if checks.count(steps, "steps") > len(schedule):
-        raise ValueError(
-            f"steps is {steps}, but {sampler.name}'s schedule has only {len(schedule)} levels to "
-            "start from. Give it a longer one: sampler.replace(schedule=sd.Schedule.linear())."
-        )
-    start = sampler.replace(schedule=schedule.respace(steps))
+    schedule = require_linear(sampler).schedule
+    start = sampler.with_steps(steps)
     if sigma_range is None:
         sigma_range = min(1e-5, schedule.sigmas[0]), max(1e3, 2 * _noise_levels(schedule)[-1])
     low, high = (math.log(checks.number(x, "sigma_range", positive=True)) for x in sigma_range)
@@ -183,7 +182,7 @@ def tune_schedule[Tuned: Affine](
         gaps = np.exp(_curve(x[2:], np.linspace(0, 1, steps - 1)))
         shares = np.append(0, np.cumsum(gaps)) / gaps.sum() if steps > 1 else np.ones(1)
         levels = np.exp(ends[0] + (ends[1] - ends[0]) * shares)
-        return sampler.replace(schedule=Schedule.from_sigmas(levels, schedule.final))
+        return start.replace(schedule=Schedule.from_sigmas(levels, schedule.final))
 
     def find(judge: Judge) -> Tuned:
         ends = [(-5, 3), (-5, 1), (-3, 5), (middle - 1, middle + 1), (middle, high)]
@@ -209,7 +208,8 @@ def _outside(sampler: Any, over: Any) -> bool:
     """Whether the starting values break the bounds that were asked for."""
     if not isinstance(over, Mapping):
         return False
-    values = {name: np.max(sampler.params[sampler.aliases.get(name, name)]) for name in over}
+    tunable = sampler.tunable()
+    values = {name: np.max(tunable[sampler.aliases.get(name, name)][0]) for name in over}
     return any(not low <= values[name] <= high for name, (low, high) in over.items())
 
 

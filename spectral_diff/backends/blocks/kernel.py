@@ -69,14 +69,11 @@ class BlockKernel:
         the test of divergence, and `solve` has the last word wherever that comes near the limit.
         """
         if len(v) <= _FEW:
-            outcome = self.solve(batch)
-            mean = outcome.law.offset + times(outcome.law.gain, v)
-            return None if outcome.diverged else outcome.law._replace(offset=mean)
+            return self.solve(batch).given(v)
         signs = np.where(np.arange(len(v)) * GOLDEN % 1 < 0.5, 1.0, -1.0)
         typical = times(batch.evidence, signs[:, None] * np.ones(v.shape))[:, None]
         start = self.start(batch)
-        mean = start.offset + times(start.gain, v)
-        start = BlockLaw(mean, product(start.gain, typical), start.covariance)
+        start = BlockLaw(start.mean(v), product(start.gain, typical), start.covariance)
         data = np.hstack([(v - batch.expected)[:, None], typical])
         chain = LawChain(self.steps, batch, start, data)
         chain.advance(len(self.steps))
@@ -110,10 +107,7 @@ class BlockKernel:
         chain = None
         for first, z in noises:
             if first == 0:
-                start = self.start(batch)
-                root = matrices.hermitian_root(start.covariance) if self.exact_start else None
-                y[...] = start.offset + times(start.gain, v)
-                y += z[0] if root is None else times(root, z[0])
+                y[...] = self.start(batch).draw(v, z[0]) if self.exact_start else z[0]
                 continue
             chain = chain or PathChain(self.steps, batch, first - 1, y, v)
             chain.advance(z)

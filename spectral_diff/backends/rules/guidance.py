@@ -44,11 +44,6 @@ def step_rule(gain: Function) -> Function:
     return step
 
 
-def unguided_step(lam: float, g: float, sigma2: float, t: Any) -> tuple[float, float, float]:
-    """The step rule of a solver alone."""
-    return (t.solver_keep * lam + t.solver_k) / (t.abar * lam + t.u), 0.0, t.solver_c
-
-
 def split_rule(gain: Function) -> Function:
     """The unguided a, what guidance takes off it, b and c."""
 

@@ -25,6 +25,13 @@ class BlockLaw(NamedTuple):
     def variance(self) -> NDArray:
         return diagonal(self.covariance).real
 
+    def mean(self, v: NDArray) -> NDArray:
+        return self.offset + times(self.gain, v)
+
+    def draw(self, v: NDArray, z: NDArray) -> NDArray:
+        """The sample that the white noise z makes."""
+        return self.mean(v) + times(matrices.hermitian_root(self.covariance), z)
+
     def scaled(self, factor: float) -> BlockLaw:
         """The law in other units, in which x and v are both `factor` times as large."""
         if factor == 1:

@@ -47,6 +47,11 @@ class Pipeline:
         return self.stages[-1].output
 
     @cached_property
+    def gain(self) -> float:
+        """A bound on the factor by which it multiplies an image's length."""
+        return math.prod(stage.gain for stage in self.stages)
+
+    @cached_property
     def seen(self) -> NDArray:
         """Whether each of the output's planes is observed."""
         first = self.stages[0].grid

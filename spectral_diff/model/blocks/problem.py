@@ -133,6 +133,13 @@ class BlockProblem(Problem):
         planes = self._planes(v)[self.pipeline.seen]
         return Grid(planes.shape[1:], len(planes), 0).forward(planes)
 
+    def synthesise(self, coefficients: NDArray) -> NDArray:
+        lattice = self.pipeline.lattices[-1]
+        seen = Grid(lattice.planes.spatial, len(coefficients), 0).inverse(coefficients)
+        planes = np.zeros(lattice.planes.shape, seen.dtype)
+        planes[self.pipeline.seen] = seen
+        return lattice.join(planes)
+
     def blur(self, x: ArrayIn) -> NDArray:
         return self.pipeline.apply(self.prior.grid.check(x, "x"))
 
@@ -193,8 +200,8 @@ def _keep(laws: Callable, part: slice, v: NDArray, means: NDArray, covariances: 
 
 
 def _require_noise(problem: Problem, pipeline: Pipeline) -> None:
-    gain = math.prod(stage.gain for stage in pipeline.stages)
-    least = float(f"{_LEAST_NOISE * gain * math.sqrt(problem.prior.fourier.variance().max()):.0e}")
+    deviation = pipeline.gain * math.sqrt(problem.prior.fourier.variance().max())
+    least = float(f"{_LEAST_NOISE * deviation:.0e}")
     if problem.sigma < least:
         raise ValueError(
             f"sigma is {problem.sigma:g}, but under this operator it must be at least {least:g}, "

@@ -1,0 +1,199 @@
+"""The model that computes nothing, and records a tape."""
+
+import array
+import math
+from collections.abc import Callable
+from types import CellType, FunctionType
+from typing import Any, NoReturn
+
+import numpy as np
+from numpy.typing import NDArray
+
+from spectral_diff.backends.interface import NonlinearError, RuleError
+from spectral_diff.backends.tapes import tape
+from spectral_diff.backends.tapes.model import (
+    Image,
+    Model,
+    Shape,
+    Spectral,
+    no_image,
+    values_of,
+    where,
+)
+from spectral_diff.backends.tapes.symbol import Symbol, Terms, from_another_call
+from spectral_diff.backends.tapes.tape import State, Tape
+from spectral_diff.model.units import Scaled
+
+_PROBES = np.array([1e-6, 1e-4, 0.003, 0.02, 0.1, 0.3, 0.7, 1.0, 10.0, 1e3])  # values of g
+_SOME = slice(1, 8)
+
+
+class Tracer(Model):
+    """For images and observations of these shapes."""
+
+    def __init__(
+        self, image: Shape, observed: Shape, sigma: float, most_calls: float = math.inf
+    ) -> None:
+        super().__init__(image, observed, sigma, most_calls)
+        self.operations = 0
+        self.mean = Symbol(self, image, {tape.MEAN: 1.0})
+        self._edges = array.array("d")
+        self._observed = list(tape.SOURCES_OBSERVED)
+        self._functions: list[tuple[Spectral, NDArray]] = []
+        self._states: list[State] = []
+        self._refusal: NonlinearError | None = None
+
+    @classmethod
+    def of(cls, scaled: Scaled) -> Tracer:
+        problem = scaled.problem
+        return cls(problem.prior.shape, problem.observed.shape, problem.sigma / scaled.unit)
+
+    def trace(self, function: Callable[[Model, Image], Image]) -> Tape:
+        """Call a function of this model and of v."""
+        returned = function(self, Symbol(self, self._observed_shape, {tape.V: 1.0}))
+        if self._refusal:  # the function caught it, so on arrays it would take another path
+            raise self._refusal
+        if not isinstance(returned, Symbol) or returned.shape != self._image_shape:
+            raise no_image(returned, self._image_shape)
+        output = self._state(returned, 0.0)
+        for f, before in self._functions:
+            if not _same(values_of(f, _PROBES), before):
+                raise RuleError(
+                    "A function given to m.spectral reads a list, an attribute or a global that "
+                    "changes after the call. Bind the value, as in `lambda g, c=c[0]: g + c`."
+                )
+        edges = np.frombuffer(self._edges, tape.EDGE)
+        functions = [f for f, _ in self._functions]
+        observed = np.array(self._observed)
+        return Tape(edges, observed, functions, self._states, output, self.evaluations)
+
+    def refuse(self, what: str) -> NoReturn:
+        self._refusal = NonlinearError(
+            f"An exact law cannot follow {what}, {where()}. It needs a linear function: one that "
+            "only adds images, scales them by numbers, and passes them to `m`. Draw from this one "
+            "with `run`, and estimate its error with `sd.audit`."
+        )
+        raise self._refusal
+
+    def noise(self, like: Image = None) -> Symbol:
+        shape = self._image_shape if like is None else getattr(like, "shape", None)
+        if shape not in (self._image_shape, self._observed_shape):
+            raise RuleError(f"m.noise's `like` must be an image or an observation, {where()}.")
+        observed = shape != self._image_shape
+        if isinstance(like, Symbol) and like._terms:
+            observed = self._all_observed(like._terms)
+        source = tape.OBSERVED_NOISE if observed else tape.IMAGE_NOISE
+        return self._mapped(tape.NOISE, (source, 1.0), observed)
+
+    def _denoise(self, x: Symbol, level2: float) -> Symbol:
+        node, scale = self._term(x, False)
+        self._edges.extend((tape.WATCH, node, node, scale, 0, 0, level2))
+        denoised = self._mapped(tape.SHRINK, (node, scale), False, level2=level2)
+        self._edges.extend((tape.REST, tape.MEAN, len(self._observed) - 1, 1, 0, 0, level2))
+        return denoised
+
+    def _shrink(self, u: Symbol, level2: float) -> Symbol:
+        return self._mapped(tape.SHRINK, self._term(u, False), False, level2=level2)
+
+    def _observe(self, x: Symbol) -> Symbol:
+        return self._mapped(tape.OBSERVE, self._term(x, False), True)
+
+    def _adjoint(self, y: Symbol) -> Symbol:
+        return self._mapped(tape.ADJOINT, self._term(y, True), False)
+
+    def _solve(self, y: Symbol, a: float, b: float, level2: float | None) -> Symbol:
+        kind = tape.SOLVE if level2 is None else tape.SOLVE_AT_LEVEL
+        return self._mapped(kind, self._term(y, True), True, a, b, level2 or 0.0)
+
+    def _spectral(self, f: Spectral, y: Symbol) -> Symbol:
+        """f is called again long after this, and on a few eigenvalues at a time."""
+        values = values_of(f, _PROBES)
+        if not _same(values_of(f, _PROBES[_SOME]), values[_SOME]):
+            raise RuleError(
+                f"The function given to m.spectral must act on each g alone, {where()}. It gets "
+                "only some eigenvalues at a time, so it cannot take their maximum or their mean."
+            )
+        self._functions.append((_as_it_is_now(f), values))
+        return self._mapped(tape.SPECTRAL, self._term(y, True), True, len(self._functions) - 1)
+
+    def _report(self, x: Symbol, level2: float) -> None:
+        self._states.append(self._state(x, level2))
+
+    def _state(self, x: Symbol, level2: float) -> State:
+        node, scale = self._term(x, False)
+        if node < len(tape.SOURCES_OBSERVED):
+            node = self._sum({node: 1.0}, False)
+        return State(len(self._edges) // len(tape.FIELDS), node, scale, level2)
+
+    def _checked(self, value: Image, shape: Shape, need: str) -> Symbol:
+        super()._checked(value, shape, need)
+        if type(value) is not Symbol:
+            return Symbol(self, shape, {}) + value
+        return value
+
+    def _mapped(
+        self,
+        kind: int,
+        term: tuple[int, float],
+        observed: bool,
+        a: float = 0.0,
+        b: float = 0.0,
+        level2: float = 0.0,
+    ) -> Symbol:
+        node = len(self._observed)
+        self._observed.append(observed)
+        self._edges.extend((kind, term[0], node, term[1], a, b, level2))
+        return Symbol(self, self._observed_shape if observed else self._image_shape, {node: 1.0})
+
+    def _term(self, value: Symbol, observed: bool) -> tuple[int, float]:
+        """A value as a multiple of one node, which is an observation or else an image."""
+        if value._recorder is not self:
+            raise from_another_call()
+        terms = value._terms
+        if not terms:
+            return self._sum(terms, observed), 0.0
+        if len(terms) > 1:
+            self.settle(terms)
+        ((node, coefficient),) = terms.items()
+        if self._observed[node] != observed:
+            node = self._sum({node: 1.0}, observed)
+        return node, coefficient * value._scale
+
+    def settle(self, terms: Terms) -> None:
+        node = self._sum(terms, self._all_observed(terms))
+        terms.clear()
+        terms[node] = 1.0
+
+    def _all_observed(self, terms: Terms) -> bool:
+        return all(map(self._observed.__getitem__, terms))
+
+    def _sum(self, terms: Terms, observed: bool) -> int:
+        """A new node. Terms of the other kind have the same shape, and are taken as they are."""
+        node = len(self._observed)
+        self._observed.append(observed)
+        for source, coefficient in terms.items():
+            kind = tape.SCALE
+            if source == tape.V and not observed:
+                source = tape.V_AS_IMAGE
+            elif self._observed[source] != observed:
+                kind = tape.AS_OBSERVATION if observed else tape.AS_IMAGE
+            if coefficient:
+                self._edges.extend((kind, source, node, coefficient, 0, 0, 0))
+        return node
+
+
+def _same(one: NDArray, other: NDArray) -> bool:
+    """Equality, but for the last bits, in which NumPy's vector code differs from its scalar."""
+    return one.tobytes() == other.tobytes() or np.allclose(one, other, 1e-13, 0, equal_nan=True)
+
+
+def _as_it_is_now(f: Any, path: tuple = ()) -> Any:
+    """A closure with copies of its variables, such as a loop's. Anything else, as it is."""
+    if not isinstance(f, FunctionType) or not f.__closure__ or f in path:
+        return f
+    cells = tuple(_copied(cell, (*path, f)) for cell in f.__closure__)
+    return FunctionType(f.__code__, f.__globals__, None, f.__defaults__, cells, f.__kwdefaults__)
+
+
+def _copied(cell: CellType, path: tuple) -> CellType:
+    return cell if cell == CellType() else CellType(_as_it_is_now(cell.cell_contents, path))

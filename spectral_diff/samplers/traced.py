@@ -1,0 +1,195 @@
+"""Samplers that are ordinary functions on images."""
+
+import copy
+import inspect
+import math
+from annotationlib import Format
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import cloudpickle
+import numpy as np
+from numpy.typing import NDArray
+
+from spectral_diff.backends.interface import NonlinearError
+from spectral_diff.backends.tapes.arrays import ArrayModel, Listener
+from spectral_diff.backends.tapes.kernel import TapeKernel, no_states
+from spectral_diff.backends.tapes.model import Image, Model, OverBudget
+from spectral_diff.backends.tapes.tracer import Tracer
+from spectral_diff.engine.arrays import power
+from spectral_diff.engine.memory import require_memory
+from spectral_diff.engine.noise import Seed
+from spectral_diff.model import checks
+from spectral_diff.model.checks import ArrayIn
+from spectral_diff.model.gaussian import Gaussian
+from spectral_diff.model.problem import Problem
+from spectral_diff.model.units import Scaled
+from spectral_diff.samplers.linear import Linear
+from spectral_diff.samplers.noises import on_demand
+from spectral_diff.samplers.sampler import Params
+from spectral_diff.samplers.schedule import Schedule
+
+_FAR = 1e3  # times 1 + λ, in the square of a mode's distance from the posterior's mean
+_STAND_IN = (8, 8), 0.05  # the shape and σ on which evaluations are counted
+
+
+class Traced(Linear):
+    """A sampler that is a plain function on images, written as it stands in a paper.
+
+    Its law comes from calling the function once on symbols, and recording what it does to them. So
+    the function must be linear: it may add images, scale them by numbers and pass them to `m`.
+    `run` calls it on NumPy arrays, where anything goes. Both work on every operator.
+
+    Args:
+        function: `function(m, v, sigmas, **params)` returns an image. `m` is a `Model`, v is the
+            observation, and `sigmas` is a list of the schedule's levels ς: the noisiest first,
+            and then the final one, usually 0.
+        params: Its keywords: numbers, arrays, strings or functions. They arrive as given, so
+            values per step are in the order of `sigmas`.
+        schedule: The noise levels; `Schedule.linear()` by default.
+        name: Its label in reports; the function's name by default.
+    """
+
+    function: Callable[..., Image]
+
+    def __init__(
+        self,
+        function: Callable[..., Image],
+        *,
+        params: Params | None = None,
+        schedule: Schedule | None = None,
+        name: str | None = None,
+    ) -> None:
+        params = params or {}
+        need = "function must be callable as function(m, v, sigmas, **params)"
+        try:
+            inspect.signature(function, annotation_format=Format.STRING).bind(*range(3), **params)
+        except TypeError as error:
+            raise TypeError(f"{need}, with params {list(params)}: {error}.") from None
+        self._set(function=function)
+        self._setup(params, schedule=schedule, name=name or getattr(function, "__name__", "Traced"))
+
+    def _checked(self, key: str, name: str, value: Any) -> Any:
+        if key not in self.limits and (isinstance(value, str | None) or callable(value)):
+            return value
+        super()._checked(key, name, value)
+        values = checks.numbers(value, name)
+        return values.copy() if values.ndim else values.item()
+
+    def tunable(self) -> dict[str, tuple[Any, tuple[float, float]]]:
+        return {
+            key: x for key, x in super().tunable().items() if np.asarray(x[0]).dtype.kind in "iuf"
+        }
+
+    def _call(self, m: Model, v: Image) -> Image:
+        sigmas = [*self.schedule.sigmas[::-1].tolist(), self.schedule.final]
+        return self.function(m, v, sigmas, **self.params)
+
+    def backend(self, problem: Problem, device: str = "cpu") -> TapeKernel:
+        if device != "cpu":
+            raise ValueError(f'A traced function runs only on device="cpu", got {device!r}.')
+        tape = Tracer.of(Scaled(problem)).trace(self._call)
+        return TapeKernel(tape, problem, float(self.schedule.sigmas[-1]))
+
+    def _evaluations(self, most: float) -> float:
+        shape, sigma = _STAND_IN
+        try:
+            try:
+                return Tracer(shape, shape, sigma, most).trace(self._call).evaluations
+            except NonlinearError:
+                problem = Problem(Gaussian.matern(shape, 2, std=0.3), np.ones((2, 2)) / 4, sigma)
+                model = ArrayModel(Scaled(problem), on_demand(0, None), most_calls=most)
+                model.run(self._call, problem.prior.sample(rng=0))
+                return model.evaluations
+        except OverBudget:
+            return math.inf
+
+    def run(
+        self, problem: Problem, v: ArrayIn, *, rng: Seed = None, noise: ArrayIn | None = None
+    ) -> NDArray:
+        """Call the function on arrays, and return its image. It need not be linear.
+
+        Args:
+            problem: What is being solved.
+            v: The observation.
+            rng: A seed for the chain's noise.
+            noise: Or the noise itself: a standard normal array for each call of `m.noise`, in turn.
+
+        Raises:
+            DivergenceError: If the output is far outside the posterior's range at some frequency.
+        """
+        return self._run(problem, v, rng, noise, lambda x, level2: None)
+
+    def _run(
+        self, problem: Problem, v: ArrayIn, rng: Seed, noise: ArrayIn | None, listener: Listener
+    ) -> NDArray:
+        scaled = Scaled(problem)
+        v = problem.observation(v)
+        model = ArrayModel(scaled, on_demand(rng, noise), listener)
+        image = scaled.unit * model.run(self._call, np.divide(v, scaled.unit, dtype=float))
+        outputs = scaled.state(self._image(image)), scaled.state(problem.posterior(v).mean)
+        if any(scaled.grid.tiling().map(_is_far, scaled.batch, *outputs)):
+            raise self.divergence()
+        return image.astype(checks.precision(v), copy=False)
+
+    def snapshots(
+        self, problem: Problem, v: ArrayIn, times: Sequence[int], *, rng: Seed = None
+    ) -> NDArray:
+        """States of one `run`, stacked in the order of `times`.
+
+        Of the T states that the function reports, the first has the time T and the last has 1. The
+        output has 0. As for other samplers, a state x at the level ς is given as x/√(1 + ς²).
+        """
+        scaled = Scaled(problem)
+        seed = np.random.default_rng(rng)
+        count = self._count_states(scaled, v, copy.deepcopy(seed))
+        given = checks.numbers(times, "times").reshape(-1)
+        taken = np.array([count - checks.count(t, "Each of times", 0, count) for t in given])
+        shape = problem.prior.shape
+        require_memory(8 * len(taken) * math.prod(shape), f"{len(taken)} snapshots of {shape}")
+        frames = np.empty((len(taken), *shape))
+        numbers = iter(range(count))
+
+        def keep(x: NDArray, level2: float) -> None:
+            frames[taken == next(numbers)] = x * (scaled.unit / math.sqrt(1 + level2))
+
+        frames[taken == count] = output = self._run(problem, v, seed, None, keep)
+        return frames.astype(output.dtype, copy=False)
+
+    def _count_states(self, scaled: Scaled, v: ArrayIn, seed: Seed) -> int:
+        try:
+            states: list = self.backend(scaled.problem).tape.states
+        except NonlinearError:
+            states = []
+            self._run(scaled.problem, v, seed, None, lambda x, level2: states.append(level2))
+        if not states:
+            raise no_states("A snapshot")
+        return len(states)
+
+    def _identity(self) -> tuple:
+        params = (
+            (key, (x.shape, x.tobytes()) if np.ndim(x) else x) for key, x in self._params.items()
+        )
+        return type(self), self.function, self.name, self.schedule, *params
+
+    def __copy__(self) -> Traced:
+        return _restored(type(self), vars(self))
+
+    def __reduce__(self) -> tuple:
+        """Functions from a notebook or a prompt travel by value."""
+        return partial(_unpickled, type(self)), (cloudpickle.dumps(vars(self)),)
+
+
+def _restored(kind: type[Traced], attributes: dict[str, Any]) -> Traced:
+    sampler = kind.__new__(kind)
+    sampler._set(**attributes)
+    return sampler
+
+
+def _unpickled(kind: type[Traced], attributes: bytes) -> Traced:
+    return _restored(kind, cloudpickle.loads(attributes))
+
+
+def _is_far(batch: Any, output: NDArray, mean: NDArray) -> bool:
+    return bool((power(output - mean) > _FAR * (1 + batch.lam + power(mean))).any())
