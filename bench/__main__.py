@@ -10,6 +10,8 @@ QUICK = ["chains", "steps", "fields", "tools"]
 SLOW = [
     "laws",
     "blocks",
+    "traced",
+    "ranking",
     "tasks",
     "jobs",
     "gpu",

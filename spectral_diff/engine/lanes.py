@@ -78,9 +78,18 @@ class _Model(models.PrimitiveModel):
 @intrinsic
 def lanes(typing: Any, array: Any) -> Any:
     """A packed array, as an array of values with one axis fewer. It must outlive the result."""
+    return _seen_as(array)(array), reinterpreted
+
+
+@intrinsic
+def shaped(typing: Any, array: Any, shape: Any) -> Any:
+    """`lanes(array)`, told its own shape. Sides that are constants make its indexing cheaper."""
+    return _seen_as(array)(array, shape), reinterpreted
+
+
+def _seen_as(array: Any) -> Any:
     kind = _Lanes(2 if isinstance(array.dtype, types.Complex) else 1)
-    seen_as = types.Array(kind, array.ndim - 1, "C", aligned=False)
-    return seen_as(array), reinterpreted
+    return types.Array(kind, array.ndim - 1, "C", aligned=False)
 
 
 @intrinsic

@@ -40,14 +40,18 @@ def return_type(compiled: Any, argument_types: tuple) -> Any:
 
 
 def reinterpreted(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-    """An intrinsic's code, which sees each run along an array's last axis as one item."""
+    """An intrinsic's code, which sees each run along an array's last axis as one item.
+
+    A second argument is the shape of the result.
+    """
     source = make_array(signature.args[0])(context, builder, arguments[0])
     target = make_array(signature.return_type)(context, builder)
     strides = cgutils.unpack_tuple(builder, source.strides)[:-1]
+    shape = arguments[1] if len(arguments) > 1 else source.shape
     populate_array(
         target,
         data=builder.bitcast(source.data, target.data.type),
-        shape=cgutils.unpack_tuple(builder, source.shape)[:-1],
+        shape=cgutils.unpack_tuple(builder, shape)[: len(strides)],
         strides=strides,
         itemsize=strides[-1],
         meminfo=None,

@@ -25,16 +25,26 @@ def sweep(plan: Plan, frame: Frame, same: NDArray | None, seeds: list[NDArray]) 
             peak = np.fmax(peak, step.coefficient**2 * power(source).max(axis=(0, 1)))
         elif step.kind == tape.NOISE:
             loadings = step.coefficient * source
-            covariance = covariance + product(adjoint(loadings), loadings)
+            covariance = _sum(product(adjoint(loadings), loadings), covariance)
         else:
             added = _mapped(step, source, plan, frame, same)
-            registers[int(step.target)] = added + registers[int(step.base)] if step.base else added
+            if step.base:
+                base = registers[int(step.base)]
+                added = _sum(added, base if step.kept == 1 else step.kept * base)
+            registers[int(step.target)] = added
 
     results = []
-    for register, observed in plan.results:
+    for register, scale, observed in plan.results:
         values = len(frame.g if observed else frame.lam)
-        results.append(registers[register] if register else np.zeros((values, width, blocks)))
+        results.append(
+            scale * registers[register] if register else np.zeros((values, width, blocks))
+        )
     return Swept(results, covariance, peak)
+
+
+def _sum(fresh: NDArray, other: NDArray) -> NDArray:
+    """In place of the first, if its type allows."""
+    return np.add(fresh, other, out=fresh if np.can_cast(other.dtype, fresh.dtype) else None)
 
 
 def _mapped(step: Step, source: NDArray, plan: Plan, frame: Frame, same: NDArray | None) -> NDArray:

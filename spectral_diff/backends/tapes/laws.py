@@ -20,7 +20,7 @@ from spectral_diff.model.problem import Problem
 
 _SOURCES = nodes.V, nodes.V_AS_IMAGE, nodes.MEAN
 _SMALL = 16  # values in a block for which the vector kernel is always faster
-_LARGEST_IN_CACHE = 48  # for which it is faster if its lanes are filled
+_LARGEST_IN_CACHE = 128  # for which it is faster if its lanes are filled
 
 
 class Stretch(NamedTuple):

@@ -180,9 +180,9 @@ def squared(level: float) -> float:
 
 
 def _not_negative(value: Any, name: str) -> float:
-    if isinstance(value, np.ndarray | np.generic) and value.size == 1:
+    if type(value) is not float and isinstance(value, np.ndarray | np.generic) and value.size == 1:
         value = value.item()
-    if not isinstance(value, float | int) or not 0 <= value < math.inf:
+    if not isinstance(value, (float, int)) or not 0 <= value < math.inf:
         got = repr(value) if np.isscalar(value) else type(value).__name__
         raise RuleError(f"{name} must be a finite number from 0 up, but is {got}, {where()}.")
     return float(value)

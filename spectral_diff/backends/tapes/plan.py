@@ -20,11 +20,12 @@ _ADJOINTS = np.arange(kinds.WATCH + 1)
 _ADJOINTS[[kinds.OBSERVE, kinds.ADJOINT]] = kinds.ADJOINT, kinds.OBSERVE
 _ADJOINTS[[kinds.AS_IMAGE, kinds.AS_OBSERVATION]] = kinds.AS_OBSERVATION, kinds.AS_IMAGE
 
+_NOISY = 1e-4  # a deviation in a chain of unit variance
 FORWARD_SEEDS = kinds.V, kinds.V_AS_IMAGE, kinds.IMAGE_NOISE, kinds.OBSERVED_NOISE
 
 
 class Step(NamedTuple):
-    """target = base + coefficient · map(source), on registers. Register 0 is always zero.
+    """target = kept · base + coefficient · map(source), on registers. Register 0 is always zero.
 
     A noise adds coefficient² · sourceᴴ source to the covariance instead. A watch raises the peak to
     the source's largest square, times coefficient². `observed` is the source's kind.
@@ -34,11 +35,23 @@ class Step(NamedTuple):
     source: float
     base: float
     target: float
-    observed: float
+    kept: float
     coefficient: float
+    observed: float
     a: float
     b: float
     level2: float
+
+
+_KIND, _SOURCE, _BASE, _TARGET, _KEPT, _COEFFICIENT, _OBSERVED = range(7)
+
+
+class Result(NamedTuple):
+    """scale times a register, which holds an observation or else an image."""
+
+    register: int
+    scale: float
+    observed: bool
 
 
 class Plan(NamedTuple):
@@ -47,13 +60,13 @@ class Plan(NamedTuple):
     Attributes:
         steps: A row for each `Step`.
         registers: How many there are.
-        results: The register of each result, and whether that is an observation.
+        results: Where each result is left.
         functions: Those of the spectral steps.
     """
 
     steps: NDArray
     registers: int
-    results: list[tuple[int, bool]]
+    results: list[Result]
     functions: list[Spectral]
 
 
@@ -67,7 +80,7 @@ class Swept(NamedTuple):
 
 def backward(tape: Tape, edges: NDArray, outputs: Sequence[int], inputs: Sequence[int]) -> Plan:
     """Its peak is the most that an error in the denoiser's input grows, in variance."""
-    edges = edges[::-1].copy()
+    edges = edges[~_drowned(edges)][::-1].copy()
     edges["kind"] = _ADJOINTS[edges["kind"].astype(int)]
     watches = edges["kind"] == kinds.WATCH
     with np.errstate(all="ignore"):
@@ -91,6 +104,15 @@ def signs(count: int) -> NDArray:
     return np.where(np.random.default_rng(0).random(count) < 0.5, -1.0, 1.0)
 
 
+def _drowned(edges: NDArray) -> NDArray:
+    """Whether each edge watches a node whose own noise dwarfs its round-off."""
+    noises = edges[edges["kind"] == kinds.NOISE]
+    sizes = np.zeros(int(edges["target"].max(initial=0)) + 1)
+    sizes[noises["target"].astype(int)] = np.abs(noises["coefficient"])
+    noisy = sizes[edges["target"].astype(int)] * _chain_scale(edges) > _NOISY
+    return noisy & (edges["kind"] == kinds.WATCH)
+
+
 def _chain_scale(watches: NDArray) -> NDArray:
     """What takes each watched node to y = √ᾱ x, the state of a chain of unit variance."""
     return np.abs(watches["coefficient"]) / np.sqrt(1 + watches["level2"])
@@ -108,52 +130,72 @@ def _plan(
     nodes, numbers = np.unique(named, return_inverse=True)
     reads, writes, *ends = np.split(numbers, np.cumsum([len(edges), len(edges), len(seeds)]))
     writes[edges["kind"] >= kinds.NOISE] = -1
+    steps = np.zeros((len(edges), len(Step._fields)))
+    steps[:, _KIND] = edges["kind"]
+    steps[:, _COEFFICIENT] = edges["coefficient"]
+    steps[:, _OBSERVED:] = np.column_stack(
+        [tape.observed[nodes[reads]], edges["a"], edges["b"], edges["level2"]]
+    )
     held = np.zeros(len(nodes), int)
-    used = np.zeros((3, len(edges)), int)
-    registers = _allocate(reads, writes, *ends, held, used)
+    scales = np.ones(len(nodes))
+    registers = _allocate(reads, writes, *ends, steps, held, scales)
 
-    values = (edges[name] for name in Step._fields[-4:])
-    steps = np.column_stack([edges["kind"], *used, tape.observed[nodes[reads]], *values])
-    found = zip(held[ends[1]].tolist(), tape.observed[list(results)].tolist(), strict=True)
-    return Plan(steps[used[0] > 0], registers, list(found), tape.functions)
+    found = (x.tolist() for x in (held[ends[1]], scales[ends[1]], tape.observed[list(results)]))
+    return Plan(steps[steps[:, _SOURCE] > 0], registers, list(map(Result, *found)), tape.functions)
 
 
 @kernel
 def _allocate(
-    reads: NDArray, writes: NDArray, seeds: NDArray, results: NDArray, held: NDArray, used: NDArray
+    reads: NDArray,
+    writes: NDArray,
+    seeds: NDArray,
+    results: NDArray,
+    steps: NDArray,
+    held: NDArray,
+    scales: NDArray,
 ) -> int:
-    """Fill `held` with each node's register, and `used` with each step's source, base and target.
+    """Give the steps their registers, and return how many there are.
 
-    A step that has no effect is left with the source 0. The count of registers is returned.
+    Each node is `scales` times the register that is `held`. So a mere multiple of a node shares its
+    register, and needs no step. A step that is not needed is left with the source 0.
     """
     last_read = np.full(len(held), -1)
     for i in range(len(reads)):
         last_read[reads[i]] = i
     for node in results:
         last_read[node] = len(reads)
-    count = 1
-    for node in seeds:
-        held[node] = count
-        count += 1
+    users = np.zeros(len(held) + 2, np.int64)
+    for i, node in enumerate(seeds):
+        held[node] = i + 1
+        users[i + 1] = 1
+    count = len(seeds) + 1
+    free = [0 for _ in range(0)]
 
-    free = np.empty(len(held), np.int64)
-    spare = 0
-    for i in range(len(reads)):
+    for i, step in enumerate(steps):
         source = held[reads[i]]
         node = writes[i]
+        step[_COEFFICIENT] *= scales[reads[i]]
         if source and node < 0:
-            used[0, i] = source
+            step[_SOURCE] = source
+        elif source and last_read[node] > i and not held[node] and step[_KIND] == kinds.SCALE:
+            held[node] = source
+            scales[node] = step[_COEFFICIENT]
+            users[source] += 1
         elif source and last_read[node] > i:
-            used[0, i] = source
-            used[1, i] = held[node]
-            if not held[node] and spare:
-                spare -= 1
-                held[node] = free[spare]
-            elif not held[node]:
-                held[node] = count
-                count += 1
-            used[2, i] = held[node]
+            step[_SOURCE] = source
+            step[_BASE] = held[node]
+            step[_KEPT] = scales[node]
+            if not held[node] or users[held[node]] > 1:
+                users[held[node]] -= 1
+                if not free:
+                    free.append(count)
+                    count += 1
+                held[node] = free.pop()
+                users[held[node]] = 1
+            step[_TARGET] = held[node]
+            scales[node] = 1.0
         if source and last_read[reads[i]] == i:
-            free[spare] = source
-            spare += 1
+            users[source] -= 1
+            if not users[source]:
+                free.append(source)
     return count

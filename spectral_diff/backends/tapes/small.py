@@ -23,6 +23,7 @@ from spectral_diff.engine.lanes import (
     lanes,
     maximum,
     real,
+    shaped,
     where_positive,
     zero_like,
 )
@@ -70,8 +71,8 @@ def sweep(plan: Plan, frame: Frame, same: NDArray | None, seeds: list[NDArray]) 
         take(steps, packed(tables), *fixed, registers, covariance, peak, *room)
 
     results = [
-        unpacked(registers[:, register]).swapaxes(0, 1)[: m if observed else n]
-        for register, observed in plan.results
+        scale * unpacked(registers[:, register]).swapaxes(0, 1)[: m if observed else n]
+        for register, scale, observed in plan.results
     ]
     return Swept(results, unpacked(covariance), unpacked(peak))
 
@@ -109,22 +110,33 @@ def _take_on_blocks(steps: NDArray, *arrays: NDArray) -> None:
 
 @inlined
 def _take(steps: NDArray, arrays: Any, sizes: _Sizes) -> None:
-    tables, all_lam, all_g, all_H, same, all_registers, covariance, peak, real_room, room = arrays
-    jacobian = lanes(real_room)[0]
-    rest = lanes(real_room)[1]
-    factor = lanes(real_room)[2]
-    for run in range(len(all_registers)):
-        registers = lanes(all_registers)[run]
-        lam = lanes(all_lam)[run]
-        H = lanes(all_H)[run]
+    groups, width, m, n = sizes
+    values = max(m, n)
+    runs, count = arrays[5].shape[:2]
+    tables = shaped(arrays[0], (runs, groups, arrays[0].shape[2], m))
+    all_lam = shaped(arrays[1], (runs, groups, n))
+    g = shaped(arrays[2], (runs, groups, m))
+    all_H = shaped(arrays[3], (runs, groups, m, n))
+    same = lanes(arrays[4])
+    all_registers = shaped(arrays[5], (runs, count, groups, width, values))
+    covariance = shaped(arrays[6], (runs, groups, width, width))
+    peak = lanes(arrays[7])
+    real_room = shaped(arrays[8], (len(arrays[8]), groups, values))
+    room = lanes(arrays[9])
+    jacobian, rest, pivots = real_room[0], real_room[1], real_room[2]
+    for run in range(runs):
+        registers = all_registers[run]
+        lam = all_lam[run]
+        H = all_H[run]
         level2 = 0.0
         for row in range(len(steps)):
             step = Step(*to_fixed_tuple(steps[row], _FIELDS))
             kind = int(step.kind)
             c = step.coefficient
-            count = sizes.m if step.observed else sizes.n
+            count = m if step.observed else n
             source = registers[np.uintp(step.source)]
-            operands = source, registers[np.uintp(step.base)], registers[np.uintp(step.target)]
+            base = registers[np.uintp(step.base)]
+            operands = source, step.kept, base, registers[np.uintp(step.target)]
             if step.level2 and step.level2 != level2 and kind != tape.WATCH:
                 level2 = step.level2
                 _shares(lam, level2, jacobian, rest, sizes)
@@ -136,25 +148,24 @@ def _take(steps: NDArray, arrays: Any, sizes: _Sizes) -> None:
             elif kind == tape.REST:
                 _filter(c, rest, operands, count, sizes)
             elif kind == tape.SOLVE:
-                _inverses(step.a, lanes(all_g)[run], step.b, factor, sizes)
-                _filter(c, factor, operands, count, sizes)
+                _divide(step, g[run], operands, sizes)
             elif kind == tape.SOLVE_AT_LEVEL:
-                _solve(step, H, jacobian, factor, lanes(room), operands, sizes)
+                _solve(step, H, jacobian, pivots, room, operands, sizes)
             elif kind == tape.SPECTRAL:
-                _filter(c, lanes(tables)[run, :, np.uintp(step.a)], operands, count, sizes)
+                _filter(c, tables[run, :, np.uintp(step.a)], operands, count, sizes)
             elif kind == tape.OBSERVE:
-                _multiply(c, H, operands, sizes.m, count, sizes)
+                _multiply(c, H, operands, m, count, sizes)
             elif kind == tape.ADJOINT:
-                _multiply_by_adjoint(c, H, operands, sizes.n, count, sizes)
+                _multiply_by_adjoint(c, H, operands, n, count, sizes)
             elif kind == tape.AS_IMAGE:
-                _multiply(c, lanes(same)[run], operands, sizes.n, count, sizes)
+                _multiply(c, same[run], operands, n, count, sizes)
             elif kind == tape.AS_OBSERVATION:
-                _multiply_by_adjoint(c, lanes(same)[run], operands, sizes.m, count, sizes)
+                _multiply_by_adjoint(c, same[run], operands, m, count, sizes)
             elif kind == tape.NOISE:
-                _add_noise(c, source, lanes(covariance)[run], count, sizes)
+                _add_noise(c, source, covariance[run], count, sizes)
             else:
-                _watch(c, source, lanes(peak)[run], count, sizes)
-        _mirror(lanes(covariance)[run], sizes)
+                _watch(c, source, peak[run], count, sizes)
+        _mirror(covariance[run], sizes)
 
 
 @inlined
@@ -167,57 +178,59 @@ def _shares(lam: Any, level2: float, jacobian: Any, rest: Any, sizes: _Sizes) ->
 
 
 @inlined
-def _inverses(a: float, g: Any, b: float, out: Any, sizes: _Sizes) -> None:
+def _divide(step: Step, g: Any, operands: Any, sizes: _Sizes) -> None:
+    source, kept, base, target = operands
     for group in range(sizes.groups):
         for j in range(sizes.m):
-            value = a * g[group, j] + b
-            out[group, j] = where_positive(value, 1.0 / value, value)
+            divisor = step.a * g[group, j] + step.b
+            factor = where_positive(divisor, step.coefficient / divisor, divisor)
+            for k in range(sizes.width):
+                target[group, k, j] = kept * base[group, k, j] + factor * source[group, k, j]
 
 
 @inlined
 def _scale(c: float, operands: Any, count: int, sizes: _Sizes) -> None:
-    source, base, target = operands
+    source, kept, base, target = operands
     for group in range(sizes.groups):
         for k in range(sizes.width):
             for i in range(count):
-                target[group, k, i] = base[group, k, i] + c * source[group, k, i]
+                target[group, k, i] = kept * base[group, k, i] + c * source[group, k, i]
 
 
 @inlined
 def _filter(c: float, factor: Any, operands: Any, count: int, sizes: _Sizes) -> None:
-    source, base, target = operands
+    source, kept, base, target = operands
     for group in range(sizes.groups):
         for k in range(sizes.width):
             for i in range(count):
-                scale = c * factor[group, i]
-                target[group, k, i] = add_product(base[group, k, i], scale, source[group, k, i])
+                added = (c * factor[group, i]) * source[group, k, i]
+                target[group, k, i] = kept * base[group, k, i] + added
 
 
 @inlined
 def _multiply(c: float, M: Any, operands: Any, rows: int, count: int, sizes: _Sizes) -> None:
-    source, base, target = operands
+    source, kept, base, target = operands
     for group in range(sizes.groups):
         for k in range(sizes.width):
             for j in range(rows):
                 total = M[group, j, 0] * source[group, k, 0]
                 for i in range(1, count):
                     total = add_product(total, M[group, j, i], source[group, k, i])
-                target[group, k, j] = base[group, k, j] + c * total
+                target[group, k, j] = kept * base[group, k, j] + c * total
 
 
 @inlined
 def _multiply_by_adjoint(
     c: float, M: Any, operands: Any, rows: int, count: int, sizes: _Sizes
 ) -> None:
-    source, base, target = operands
+    source, kept, base, target = operands
     for group in range(sizes.groups):
         for k in range(sizes.width):
             for j in range(count):
                 value = c * source[group, k, j]
-                before = target if j else base
                 for i in range(rows):
-                    entry = conj(M[group, j, i])
-                    target[group, k, i] = add_product(before[group, k, i], entry, value)
+                    before = target[group, k, i] if j else kept * base[group, k, i]
+                    target[group, k, i] = add_product(before, conj(M[group, j, i]), value)
 
 
 @inlined
@@ -225,7 +238,7 @@ def _solve(
     step: Step, H: Any, jacobian: Any, pivots: Any, room: Any, operands: Any, sizes: _Sizes
 ) -> None:
     """By the factors L P Lᴴ, where L has a unit diagonal. `pivots` holds those of P⁻¹."""
-    source, base, target = operands
+    source, kept, base, target = operands
     m = sizes.m
     L = room[1:]
     work = room[0]
@@ -253,7 +266,7 @@ def _solve(
                 for other in range(j + 1, m):
                     total = add_product(total, -conj(L[other, j]), work[other])
                 work[j] = total
-                target[group, k, j] = base[group, k, j] + step.coefficient * total
+                target[group, k, j] = kept * base[group, k, j] + step.coefficient * total
 
 
 @inlined
@@ -261,9 +274,17 @@ def _add_noise(c: float, source: Any, covariance: Any, count: int, sizes: _Sizes
     """To the lower triangle."""
     for group in range(sizes.groups):
         for k in range(sizes.width):
-            for other in range(k + 1):
-                overlap = dot(source[group, other], source[group, k], count)
-                covariance[group, k, other] = covariance[group, k, other] + c * c * overlap
+            row = covariance[group, k]
+            if k % 2 == 0:
+                row[k] = row[k] + c * c * dot(source[group, k], source[group, k], count)
+            for j in range(0, k, 2):  # two sums at a time hide each other's latency
+                first = second = zero_like(row[0])
+                for i in range(count):
+                    own = conj(source[group, k, i])
+                    first = add_product(first, source[group, j, i], own)
+                    second = add_product(second, source[group, j + 1, i], own)
+                row[j] = row[j] + c * c * first
+                row[j + 1] = row[j + 1] + c * c * second
 
 
 @inlined

@@ -62,7 +62,7 @@ class Symbol:
         return self.copy()
 
     def __mul__(self, other: Any) -> Symbol:
-        scale = self._scale * (other if type(other) is float else self._number(other, "product"))
+        scale = self._scale * self._number(other, "product")
         if not math.isfinite(scale):
             raise RuleError(f"An image is multiplied by {scale}, {where()}.")
         return Symbol(self._recorder, self.shape, self._terms, scale)
@@ -120,6 +120,8 @@ class Symbol:
         return self
 
     def _number(self, value: Any, result: str) -> float:
+        if isinstance(value, (float, int)):
+            return float(value)
         if isinstance(value, Symbol):
             self._recorder.refuse(f"a {result} of two images")
         found = np.asarray(value)

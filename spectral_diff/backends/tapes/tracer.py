@@ -1,6 +1,5 @@
 """The model that computes nothing, and records a tape."""
 
-import array
 import math
 from collections.abc import Callable
 from types import CellType, FunctionType
@@ -37,7 +36,7 @@ class Tracer(Model):
         super().__init__(image, observed, sigma, most_calls)
         self.operations = 0
         self.mean = Symbol(self, image, {tape.MEAN: 1.0})
-        self._edges = array.array("d")
+        self._edges: list[tuple] = []
         self._observed = list(tape.SOURCES_OBSERVED)
         self._functions: list[tuple[Spectral, NDArray]] = []
         self._states: list[State] = []
@@ -62,7 +61,7 @@ class Tracer(Model):
                     "A function given to m.spectral reads a list, an attribute or a global that "
                     "changes after the call. Bind the value, as in `lambda g, c=c[0]: g + c`."
                 )
-        edges = np.frombuffer(self._edges, tape.EDGE)
+        edges = np.fromiter(self._edges, tape.EDGE)
         functions = [f for f, _ in self._functions]
         observed = np.array(self._observed)
         return Tape(edges, observed, functions, self._states, output, self.evaluations)
@@ -87,9 +86,9 @@ class Tracer(Model):
 
     def _denoise(self, x: Symbol, level2: float) -> Symbol:
         node, scale = self._term(x, False)
-        self._edges.extend((tape.WATCH, node, node, scale, 0, 0, level2))
+        self._edges.append((tape.WATCH, node, node, scale, 0, 0, level2))
         denoised = self._mapped(tape.SHRINK, (node, scale), False, level2=level2)
-        self._edges.extend((tape.REST, tape.MEAN, len(self._observed) - 1, 1, 0, 0, level2))
+        self._edges.append((tape.REST, tape.MEAN, len(self._observed) - 1, 1, 0, 0, level2))
         return denoised
 
     def _shrink(self, u: Symbol, level2: float) -> Symbol:
@@ -123,13 +122,12 @@ class Tracer(Model):
         node, scale = self._term(x, False)
         if node < len(tape.SOURCES_OBSERVED):
             node = self._sum({node: 1.0}, False)
-        return State(len(self._edges) // len(tape.FIELDS), node, scale, level2)
+        return State(len(self._edges), node, scale, level2)
 
     def _checked(self, value: Image, shape: Shape, need: str) -> Symbol:
-        super()._checked(value, shape, need)
-        if type(value) is not Symbol:
-            return Symbol(self, shape, {}) + value
-        return value
+        if type(value) is Symbol and value.shape == shape:
+            return value
+        return Symbol(self, shape, {}) + super()._checked(value, shape, need)
 
     def _mapped(
         self,
@@ -142,7 +140,7 @@ class Tracer(Model):
     ) -> Symbol:
         node = len(self._observed)
         self._observed.append(observed)
-        self._edges.extend((kind, term[0], node, term[1], a, b, level2))
+        self._edges.append((kind, term[0], node, term[1], a, b, level2))
         return Symbol(self, self._observed_shape if observed else self._image_shape, {node: 1.0})
 
     def _term(self, value: Symbol, observed: bool) -> tuple[int, float]:
@@ -178,7 +176,7 @@ class Tracer(Model):
             elif self._observed[source] != observed:
                 kind = tape.AS_OBSERVATION if observed else tape.AS_IMAGE
             if coefficient:
-                self._edges.extend((kind, source, node, coefficient, 0, 0, 0))
+                self._edges.append((kind, source, node, coefficient, 0, 0, 0))
         return node
 
 
