@@ -1,6 +1,7 @@
 """Pictures of results. Each function returns its figure, and draws on `ax` if that is given."""
 
-from collections.abc import Mapping
+import itertools
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import matplotlib.pyplot as plt
@@ -11,6 +12,7 @@ from numpy.typing import NDArray
 
 from spectral_diff.analysis.audit.audit import Audit
 from spectral_diff.analysis.compare import Report, Result
+from spectral_diff.analysis.table import Table
 from spectral_diff.engine.noise import Seed
 from spectral_diff.model import checks
 from spectral_diff.model.checks import ArrayIn
@@ -18,7 +20,7 @@ from spectral_diff.model.gaussian import Gaussian
 from spectral_diff.model.grid import Grid
 from spectral_diff.restore.deblur import Deblurred
 
-__all__ = ["audit", "curves", "deblurred", "frequency_map", "gallery", "profile"]
+__all__ = ["audit", "budgets", "curves", "deblurred", "frequency_map", "gallery", "profile"]
 
 
 def curves(report: Report, *, support: bool = False, ax: Any = None) -> Figure:
@@ -29,6 +31,28 @@ def curves(report: Report, *, support: bool = False, ax: Any = None) -> Figure:
     axis.set(xlabel="t (the chain runs from left to right)", xlim=(max(map(len, values)) - 1, 0))
     where = ", on the support" if support else ""
     axis.set_ylabel(f"W₂ to the true $p_t(\\cdot \\mid v)${where}")
+    return figure
+
+
+def budgets(rows: Iterable[Result | Report], *, support: bool = False, ax: Any = None) -> Figure:
+    """W₂ against the denoiser's evaluations, with a line through the rows that share a name.
+
+    `rows` is a report, or several. A chain that diverges leaves a gap.
+    """
+    figure, (axis,) = _axes(ax, 1, 1, (7.5, 4.5))
+    by_name: dict[str, list[Result]] = {}
+    for item in rows:
+        for row in item if isinstance(item, Table) else [checks.instance(item, "Each row", Result)]:
+            by_name.setdefault(row.name, []).append(row)
+    lines = []
+    for marker, named in zip(itertools.cycle("osD^vPX"), by_name.values()):
+        named.sort(key=lambda row: row.nfe)
+        errors = [np.nan if x.diverged else x.w2_support if support else x.w2 for x in named]
+        lines += axis.plot([row.nfe for row in named], errors, marker=marker, markersize=4)
+    axis.set(xscale="log", yscale="log", xlabel="evaluations of the denoiser (NFE)")
+    axis.set_ylabel("W₂ on the support" if support else "W₂")
+    axis.grid(alpha=0.3)
+    _legend(axis, lines, by_name, loc="center left", bbox_to_anchor=(1, 0.5), fontsize="small")
     return figure
 
 
@@ -172,9 +196,14 @@ def _lines(axis: Any, report: Report, points: list[tuple[NDArray, NDArray]]) -> 
         top = min(top, 2 * max(y.max() for _, y in points))
         axis.set_ylim(max(min(y.min() for y in stable), 1e-9 * top) / 2, top)
     axis.grid(alpha=0.3)
+    _legend(axis, lines, [row.label for row in report])
+
+
+def _legend(axis: Any, lines: list, names: Iterable[str], **options: Any) -> None:
     # Names go in afterwards, as plain text: matplotlib reads "$" and a leading "_" as markup.
-    for text, row in zip(axis.legend(lines, ["."] * len(lines)).get_texts(), report, strict=True):
-        text.set(text=row.label, parse_math=False)
+    legend = axis.legend(lines, ["."] * len(lines), **options)
+    for text, name in zip(legend.get_texts(), names, strict=True):
+        text.set(text=name, parse_math=False)
 
 
 def _view(grid: Grid, image: NDArray) -> NDArray:

@@ -19,6 +19,7 @@ from numpy.typing import NDArray
 import spectral_diff as sd
 from spectral_diff.commands import writing
 from spectral_diff.commands.reading import NAMED_PSFS, Picture, read_picture, read_psf
+from spectral_diff.commands.samplers import NAMED_SAMPLERS, named, weighted, work
 from spectral_diff.commands.tasks import NAMED_TASKS, Task, cropped
 from spectral_diff.engine import console
 from spectral_diff.model import checks
@@ -151,7 +152,14 @@ def compare(
         float, typer.Option(help="The noise level. Integer files are scaled to 0–1.")
     ] = 0.04,
     steps: Annotated[
-        int | None, typer.Option(help="How many of the 1000 levels to keep; by default, all.")
+        int | None, typer.Option(help="Each sampler's steps; by default, as published.")
+    ] = None,
+    nfe: Annotated[
+        int | None, typer.Option(min=1, help="Or each sampler's calls of the denoiser.")
+    ] = None,
+    names: Annotated[
+        list[str] | None,
+        typer.Option("--samplers", help=f"Some of {NAMED_SAMPLERS}; by default, the first three."),
     ] = None,
     crop: Annotated[
         int | None, typer.Option(min=1, help="Use only the middle of the texture, this wide.")
@@ -181,12 +189,20 @@ def compare(
             for name in _FILES:
                 writing.require_free(out / name, force)
         chosen = Task.named(task)
+        samplers = named(names or ["dps,pigdm,cgdm"])
+        if steps is not None and nfe is not None:
+            raise ValueError("--steps and --nfe contradict each other. Pass one.")
+        if alpha is not None and not any(isinstance(x, sd.DPS) for x in samplers):
+            raise ValueError("--alpha is DPS's weight, but --samplers does not name dps.")
         path = texture or _DATA / ("cat.png" if chosen.in_colour else "grass.png")
         picture, kernel = _open(path, blur or chosen.blur, channel_axis, volume)
         _refuse_sigma_in_counts(sigma, picture)
         grid = Grid.of(picture.pixels.shape, picture.channel_axis, "texture")
+        if steps is not None or nfe is not None:
+            samplers = [x.with_budget(nfe) if nfe else x.with_steps(steps or 0) for x in samplers]
         if texture is None and crop is None:
-            steps, crop = _affordable(chosen, grid, steps, out is not None)
+            fixed = steps is not None or nfe is not None
+            samplers, crop = _affordable(chosen, grid, samplers, fixed, out is not None)
         pixels = picture.pixels if crop is None else cropped(picture.pixels, grid, crop)
         pixels = np.divide(pixels, picture.full_scale, dtype=float)
         prior = sd.Gaussian.from_texture(pixels, grid.channel_axis)
@@ -196,14 +212,10 @@ def compare(
                 warnings.warn(note, stacklevel=1)
         operator = chosen.operator(prior.grid, kernel, seed)
         problem = sd.Problem.from_operator(prior, operator, sigma, data_range)
-        schedule = sd.Schedule.linear().respace(1000 if steps is None else steps)
-        minutes = chosen.seconds(prior.grid, len(schedule), out is not None) / 60
+        minutes = chosen.seconds(prior.grid, work(samplers), out is not None) / 60
         if minutes > 2:
             _say("Note", f"This may take {minutes:,.0f} minutes. --crop and --steps shorten it.")
-        dps = sd.DPS(alpha, schedule=schedule)
-        if alpha is None:
-            dps = sd.tune_weight(dps, problem, safe=safe)
-        samplers = [dps, sd.PiGDM(schedule=schedule), sd.CGDM(schedule=schedule)]
+        samplers = [weighted(x, problem, alpha, safe) for x in samplers]
         truth = prior.sample(rng=seed)
         v = problem.observe(truth, rng=seed + 1)
 
@@ -215,20 +227,27 @@ def compare(
             tables = [getattr(study, name) for name in _TABLES]
             _write_tables(out, tables, force)
             _write_figures(out, study.report, problem, samplers, truth, v, force)
-        for table in tables:
+        for table in filter(None, tables):
             typer.echo(f"{table}\n")
         tuned = f"tuned for the lowest W₂ {'among safe weights' if safe else 'in exact arithmetic'}"
-        typer.echo(f"α_DPS = {dps.alpha:.6g}, {tuned if alpha is None else 'as given'}.")
+        for dps in (x for x in samplers if isinstance(x, sd.DPS)):
+            typer.echo(f"α_DPS = {dps.alpha:.6g}, {tuned if alpha is None else 'as given'}.")
 
 
-def _affordable(task: Task, grid: Grid, steps: int | None, whole_study: bool) -> tuple[int, int]:
-    """The steps and the crop for a shipped texture. Cuts that were not asked for get a note."""
-    count, side = task.within_patience(grid, [1000, 100] if steps is None else [steps], whole_study)
+def _affordable(
+    task: Task, grid: Grid, samplers: list[sd.Linear], fixed: bool, whole_study: bool
+) -> tuple[list[sd.Linear], int]:
+    """The samplers and the crop for a shipped texture. Cuts that were not asked for get a note."""
+    choices = {work(samplers): samplers}
+    if not fixed:
+        shorter = [x.with_budget(min(x.nfe, 100)) for x in samplers]
+        choices.setdefault(work(shorter), shorter)
+    count, side = task.within_patience(grid, list(choices), whole_study)
     cuts = [f"a {side}×{side} crop (--crop)"] * (side < min(grid.spatial))
-    cuts += [f"{count} steps (--steps)"] * (steps is None and count < 1000)
+    cuts += ["100 steps at most (--steps)"] * (choices[count] is not samplers)
     if cuts:
         _say("Note", f"To suit the task and to save time, this uses {' and '.join(cuts)}.")
-    return count, side
+    return choices[count], side
 
 
 def _write_tables(folder: Path, tables: list[Any], force: bool) -> None:

@@ -177,7 +177,7 @@ def encode_json(records: list[dict[str, Any]]) -> bytes:
 
 def encode_csv(records: list[dict[str, Any]]) -> bytes:
     text = io.StringIO()
-    writer = csv.DictWriter(text, list(records[0]))
+    writer = csv.DictWriter(text, list(records[0]) if records else [])
     writer.writeheader()
     writer.writerows(records)
     return text.getvalue().encode("utf-8-sig")

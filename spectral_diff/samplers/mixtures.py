@@ -19,7 +19,7 @@ from spectral_diff.backends.rules.rule import Function, Rule
 from spectral_diff.backends.tapes.frame import Frame, inverse, planes_as_images
 from spectral_diff.backends.tapes.kernel import TapeKernel
 from spectral_diff.backends.tapes.model import Image, Model
-from spectral_diff.backends.tapes.tracer import Tracer
+from spectral_diff.backends.tapes.tracer import Fixed, Tracer
 from spectral_diff.engine.basis import product
 from spectral_diff.engine.pool import checkpoint
 from spectral_diff.model.blocks.problem import BlockProblem
@@ -117,7 +117,7 @@ class _OnImages:
             return z
         values = _Values(compile_rule(rule, self._sampler._fields), m.sigma, self._table[:1])
         _, direct, _, spread = values.at_zero
-        along = m.spectral(partial(values.at, 2), v) + m.spectral(partial(values.slope, 3), m.A(z))
+        along = m.spectral(Fixed(values.at, 2), v) + m.spectral(Fixed(values.slope, 3), m.A(z))
         y = spread * z + m.At(along)
         if direct and self._same_shape:
             return y + direct * v_as_image()
@@ -130,10 +130,10 @@ class _OnImages:
         estimate = self._sampler._estimate(m, y / root, math.sqrt(t.u / t.abar), t)
         values = _Values(self._rule, m.sigma, self._table[row : row + 1])
         after = math.sqrt(t.abar_prev) * m.mean
-        along = m.spectral(partial(values.at, 2), v - m.A(m.mean))
+        along = m.spectral(Fixed(values.at, 2), v - m.A(m.mean))
         for i, image in ((0, y - root * m.mean), (1, estimate - m.mean), (3, z)):
             after = after + values.at_zero[i] * image
-            along = along + m.spectral(partial(values.slope, i), m.A(image))
+            along = along + m.spectral(Fixed(values.slope, i), m.A(image))
         return after + m.At(along)
 
 
@@ -154,4 +154,4 @@ class _Values:
         return self._all(g)[i]
 
     def slope(self, i: int, g: NDArray) -> NDArray:
-        return (self.at(i, g) - self.at_zero[i]) * inverse(np.abs(g))
+        return (self.at(i, g) - self.at_zero[i]) / np.abs(g + (g == 0))

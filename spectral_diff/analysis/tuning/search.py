@@ -89,13 +89,13 @@ class _Target:
         self._exact = leading(self._scaled)
 
     def draw_sketch(self, sampler: Linear) -> None:
-        whole = sketch(self.trials, self._exact, sampler.backend(self.problem).cut)
+        backend = sampler.backend(self.problem)
+        whole = sketch(self.trials, self._exact, backend.cut)
         count = len(whole[0].truth.weight)
         self._pieces = [whole]
         if self.costly:
-            length = min(
-                self._grid.tiling().length, lanes.WIDTH * math.ceil(count / (2 * lanes.WIDTH))
-            )
+            half = lanes.WIDTH * math.ceil(count / (2 * lanes.WIDTH))
+            length = min(backend.tiling(self._grid).length, half)
             self._pieces = [[x.blocks(run) for x in whole] for run in chunks(count, length)]
         self.on_sketch = functools.lru_cache(4)(self._on_sketch) if self.costly else self._on_sketch
 

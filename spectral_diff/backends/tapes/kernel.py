@@ -29,6 +29,7 @@ from spectral_diff.model.trial import Trial, Trials
 from spectral_diff.model.units import Scaled
 
 _MODES = 1 << 13  # in a part, under one blur
+_ENTRIES = 1 << 15  # of a register, below which Python takes longer than the sweep
 _REGISTER_VALUES = 1 << 21  # in all of a part's registers
 
 
@@ -64,7 +65,7 @@ class TapeKernel:
             f"Following {self._whole.plan.registers} images at once, in blocks of {n} values,",
             "Keep fewer images in the function's lists, or use a smaller cell.",
         )
-        usual = grid.tiling().length if on_blocks else max(_MODES // n, 1)
+        usual = max(grid.tiling().length, _ENTRIES // n**2) if on_blocks else max(_MODES // n, 1)
         length = max(min(usual, _REGISTER_VALUES // values), 1)
         return grid.tiling(length // lanes.WIDTH * lanes.WIDTH or length)
 

@@ -156,7 +156,7 @@ def values_of(f: Spectral, g: NDArray) -> NDArray:
             f"The function {_named(f)} must return a real number for each g; "
             f"got {values.dtype} of shape {values.shape} for {g.shape}."
         )
-    return np.broadcast_to(values.astype(float, copy=False), g.shape)
+    return values.astype(float, copy=False) if values.ndim else np.full(g.shape, values, float)
 
 
 def finite_values_of(f: Spectral, g: NDArray) -> NDArray:

@@ -141,7 +141,8 @@ def _plan(
     registers = _allocate(reads, writes, *ends, steps, held, scales)
 
     found = (x.tolist() for x in (held[ends[1]], scales[ends[1]], tape.observed[list(results)]))
-    return Plan(steps[steps[:, _SOURCE] > 0], registers, list(map(Result, *found)), tape.functions)
+    needed = steps[steps[:, _SOURCE] > 0]
+    return Plan(needed, registers, list(map(Result, *found, strict=True)), tape.functions)
 
 
 @kernel

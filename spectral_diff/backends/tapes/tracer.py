@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 from types import CellType, FunctionType
 from typing import Any, NoReturn
 
@@ -27,6 +28,10 @@ _PROBES = np.array([1e-6, 1e-4, 0.003, 0.02, 0.1, 0.3, 0.7, 1.0, 10.0, 1e3])  # 
 _SOME = slice(1, 8)
 
 
+class Fixed(partial):
+    """A spectral function of our own, which is known to act on each g alone and not to change."""
+
+
 class Tracer(Model):
     """For images and observations of these shapes."""
 
@@ -38,7 +43,8 @@ class Tracer(Model):
         self.mean = Symbol(self, image, {tape.MEAN: 1.0})
         self._edges: list[tuple] = []
         self._observed = list(tape.SOURCES_OBSERVED)
-        self._functions: list[tuple[Spectral, NDArray]] = []
+        self._functions: list[Spectral] = []
+        self._probed: list[tuple[Spectral, NDArray]] = []
         self._states: list[State] = []
         self._refusal: NonlinearError | None = None
 
@@ -55,16 +61,15 @@ class Tracer(Model):
         if not isinstance(returned, Symbol) or returned.shape != self._image_shape:
             raise no_image(returned, self._image_shape)
         output = self._state(returned, 0.0)
-        for f, before in self._functions:
+        for f, before in self._probed:
             if not _same(values_of(f, _PROBES), before):
                 raise RuleError(
                     "A function given to m.spectral reads a list, an attribute or a global that "
                     "changes after the call. Bind the value, as in `lambda g, c=c[0]: g + c`."
                 )
         edges = np.fromiter(self._edges, tape.EDGE)
-        functions = [f for f, _ in self._functions]
         observed = np.array(self._observed)
-        return Tape(edges, observed, functions, self._states, output, self.evaluations)
+        return Tape(edges, observed, self._functions, self._states, output, self.evaluations)
 
     def refuse(self, what: str) -> NoReturn:
         self._refusal = NonlinearError(
@@ -106,13 +111,10 @@ class Tracer(Model):
 
     def _spectral(self, f: Spectral, y: Symbol) -> Symbol:
         """f is called again long after this, and on a few eigenvalues at a time."""
-        values = values_of(f, _PROBES)
-        if not _same(values_of(f, _PROBES[_SOME]), values[_SOME]):
-            raise RuleError(
-                f"The function given to m.spectral must act on each g alone, {where()}. It gets "
-                "only some eigenvalues at a time, so it cannot take their maximum or their mean."
-            )
-        self._functions.append((_as_it_is_now(f), values))
+        if not isinstance(f, Fixed):
+            f = _as_it_is_now(f)
+            self._probed.append((f, _probed(f)))
+        self._functions.append(f)
         return self._mapped(tape.SPECTRAL, self._term(y, True), True, len(self._functions) - 1)
 
     def _report(self, x: Symbol, level2: float) -> None:
@@ -178,6 +180,16 @@ class Tracer(Model):
             if coefficient:
                 self._edges.append((kind, source, node, coefficient, 0, 0, 0))
         return node
+
+
+def _probed(f: Spectral) -> NDArray:
+    values = values_of(f, _PROBES)
+    if not _same(values_of(f, _PROBES[_SOME]), values[_SOME]):
+        raise RuleError(
+            f"The function given to m.spectral must act on each g alone, {where()}. It gets only "
+            "some eigenvalues at a time, so it cannot take their maximum or their mean."
+        )
+    return values
 
 
 def _same(one: NDArray, other: NDArray) -> bool:
