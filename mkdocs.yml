@@ -9,6 +9,7 @@ nav:
   - problems.md
   - operators.md
   - samplers.md
+  - ranking.md
   - rules.md
   - study.md
   - tuning.md

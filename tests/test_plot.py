@@ -28,6 +28,7 @@ def test_every_picture_draws_with_names_as_text(shape, axis):
     )
     named = [
         sd.plot.curves(report), sd.plot.profile(report), sd.plot.frequency_map(report),
+        sd.plot.budgets(report),
         sd.plot.gallery(problem.posterior(v), {NAME: law}, truth=v, observation=v),
     ]  # fmt: skip
     for figure in named:
@@ -51,3 +52,10 @@ def test_curves_go_on_the_given_axes_and_stay_in_view(problem):
     assert ax.get_ylim()[0] < report[1].w2 < report[0].w2 < ax.get_ylim()[1] < 1e6
     with pytest.raises(ValueError, match="maps=True"):
         sd.plot.frequency_map(report)
+
+
+def test_budgets_join_the_rows_of_one_name(problem):
+    reports = [sd.compare(problem, [sd.DAPS().with_budget(n), sd.DPS(1e3)]) for n in (50, 10)]
+    own, diverged = sd.plot.budgets(reports).axes[0].lines
+    close(own.get_xydata(), [[10, reports[1][0].w2], [50, reports[0][0].w2]])
+    assert np.isnan(diverged.get_ydata()).all()

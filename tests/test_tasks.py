@@ -57,3 +57,17 @@ def test_mistakes_are_explained():
     for task in ("sr", "sr:2.5", "sharpen", "deblur:2"):
         run(f"compare --task {task}", error="such as sr:4")
     run("compare --task inpaint:70", error="from 0.015625 to 0.984375")
+
+
+def test_samplers_are_chosen_by_name():
+    run("compare --task sr:2 --crop 16 --samplers DDNM+,heun --samplers daps --nfe 20 --out study")
+    rows = json.loads(Path("study/report.json").read_text("utf-8"))
+    assert [(x["name"], x["nfe"]) for x in rows] == [
+        ("DDNM+", 20),
+        ("Heun (CGDM)", 19),
+        ("DAPS", 20),
+    ]
+    assert "PnP-Flow" in run("compare --crop 16 --samplers all --steps 5")
+    run("compare --samplers ddrm,mine", error="or all; got 'mine'")
+    run("compare --samplers ddrm --alpha 1", error="does not name dps")
+    run("compare --steps 5 --nfe 5", error="Pass one")

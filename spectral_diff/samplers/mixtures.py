@@ -61,7 +61,7 @@ class Mixture(Affine):
 
     def _on_blocks(self, problem: BlockProblem) -> TapeKernel:
         exact_start = self._starts_exactly(problem, *self._own_start)
-        tape = Tracer.of(Scaled(problem)).trace(_OnImages(self, problem).chain)
+        tape = Tracer(Scaled(problem)).trace(_OnImages(self, problem).chain)
         top = float(self.schedule.sigmas[-1])
         return TapeKernel(tape, problem, top, exact_start, self._cut(problem))
 

@@ -245,5 +245,5 @@ class DAPS(Mixture):
             level = lower
         return x
 
-    def _evaluations(self, most: float) -> float:
+    def _evaluations(self, most: float, problem: Problem | None) -> float:
         return _EULER_STEPS * len(self.schedule)

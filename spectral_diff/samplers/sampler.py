@@ -106,22 +106,23 @@ class Sampler(Frozen):
     @property
     def nfe(self) -> int:
         """The number of function evaluations: how often one run calls the denoiser."""
-        return int(self._evaluations(math.inf))
+        return int(self._evaluations(math.inf, None))
 
-    def _evaluations(self, most: float) -> float:
+    def _evaluations(self, most: float, problem: Problem | None) -> float:
         """`nfe`; or any number above `most`, if it is more than that."""
         return len(self.schedule)
 
-    def with_budget(self, nfe: int) -> Self:
+    def with_budget(self, nfe: int, problem: Problem | None = None) -> Self:
         """A copy with as many steps as `nfe` evaluations of the denoiser allow.
 
         A published sampler spaces its levels as its released code would. Any other schedule is
-        respaced, or else interpolated in log ς. Values per step are interpolated too.
+        respaced, or else interpolated in log ς. Values per step are interpolated too. A traced function's
+        calls are counted on `problem`, or else on a small blur.
         """
         nfe = checks.count(nfe, "nfe", 1, MOST_STEPS)
 
         def calls(steps: int) -> float:
-            return self.with_steps(steps)._evaluations(nfe)
+            return self.with_steps(steps)._evaluations(nfe, problem)
 
         steps = bisect.bisect_right(range(1, nfe + 1), float(nfe), key=calls)
         if not steps or not calls(steps):

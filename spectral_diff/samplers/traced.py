@@ -5,7 +5,7 @@ import inspect
 import math
 from annotationlib import Format
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import cloudpickle
@@ -31,7 +31,6 @@ from spectral_diff.samplers.sampler import Params
 from spectral_diff.samplers.schedule import Schedule
 
 _FAR = 1e3  # times 1 + λ, in the square of a mode's distance from the posterior's mean
-_STAND_IN = (8, 8), 0.05  # the shape and σ on which evaluations are counted
 
 
 class Traced(Linear):
@@ -89,21 +88,31 @@ class Traced(Linear):
     def backend(self, problem: Problem, device: str = "cpu") -> TapeKernel:
         if device != "cpu":
             raise ValueError(f'A traced function runs only on device="cpu", got {device!r}.')
-        tape = Tracer.of(Scaled(problem)).trace(self._call)
+        tape = Tracer(Scaled(problem)).trace(self._call)
         return TapeKernel(tape, problem, float(self.schedule.sigmas[-1]))
 
-    def _evaluations(self, most: float) -> float:
-        shape, sigma = _STAND_IN
+    def _evaluations(self, most: float, problem: Problem | None) -> float:
         try:
-            try:
-                return Tracer(shape, shape, sigma, most).trace(self._call).evaluations
-            except NonlinearError:
-                problem = Problem(Gaussian.matern(shape, 2, std=0.3), np.ones((2, 2)) / 4, sigma)
-                model = ArrayModel(Scaled(problem), on_demand(0, None), most_calls=most)
-                model.run(self._call, problem.prior.sample(rng=0))
-                return model.evaluations
+            return self._count(Scaled(problem or _small_blur()), most)
         except OverBudget:
             return math.inf
+        except Exception as error:
+            if problem is None:
+                error.add_note(
+                    "The function was called on an 8×8 blur, to count its evaluations. If it needs "
+                    "your own problem, pass that to `with_budget`."
+                )
+            raise
+
+    def _count(self, scaled: Scaled, most: float) -> int:
+        try:
+            return Tracer(scaled, most).trace(self._call).evaluations
+        except NonlinearError:
+            problem = scaled.problem
+            v = problem.observe(problem.prior.sample(rng=0), rng=1)
+            model = ArrayModel(scaled, on_demand(0, None), most_calls=most)
+            model.run(self._call, v / scaled.unit)
+            return model.evaluations
 
     def run(
         self, problem: Problem, v: ArrayIn, *, rng: Seed = None, noise: ArrayIn | None = None
@@ -179,6 +188,11 @@ class Traced(Linear):
     def __reduce__(self) -> tuple:
         """Functions from a notebook or a prompt travel by value."""
         return partial(_unpickled, type(self)), (cloudpickle.dumps(vars(self)),)
+
+
+@cache
+def _small_blur() -> Problem:
+    return Problem(Gaussian.matern((8, 8), length=2, std=0.3), np.ones((2, 2)) / 4, sigma=0.05)
 
 
 def _restored(kind: type[Traced], attributes: dict[str, Any]) -> Traced:

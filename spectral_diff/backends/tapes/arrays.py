@@ -41,9 +41,8 @@ class ArrayModel(Model):
         listener: Listener = lambda x, level2: None,
         most_calls: float = math.inf,
     ) -> None:
+        super().__init__(scaled, most_calls)
         self._problem = problem = scaled.problem
-        shapes = problem.prior.shape, problem.observed.shape
-        super().__init__(*shapes, problem.sigma / scaled.unit, most_calls)
         self.mean = read_only(np.divide(problem.prior.mean, scaled.unit, dtype=float))
         self._scaled = scaled
         self._noises = noises

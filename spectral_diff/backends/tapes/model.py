@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from spectral_diff.backends.interface import RuleError
+from spectral_diff.model.units import Scaled
 
 Image = Any  # an array, or what stands for one while a function is traced
 Shape = tuple[int, ...]
@@ -32,11 +33,11 @@ class Model(ABC):
     sigma: float
     mean: Image
 
-    def __init__(self, image: Shape, observed: Shape, sigma: float, most_calls: float) -> None:
-        self.sigma = sigma
+    def __init__(self, scaled: Scaled, most_calls: float) -> None:
+        self.sigma = scaled.problem.sigma / scaled.unit
         self.evaluations = 0
-        self._image_shape = image
-        self._observed_shape = observed
+        self._image_shape = scaled.problem.prior.shape
+        self._observed_shape = scaled.problem.observed.shape
         self._most_calls = most_calls
 
     def denoise(self, x: Image, level: float) -> Image:

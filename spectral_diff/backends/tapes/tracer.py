@@ -33,25 +33,18 @@ class Fixed(partial):
 
 
 class Tracer(Model):
-    """For images and observations of these shapes."""
+    """For the shapes and the σ of a problem."""
 
-    def __init__(
-        self, image: Shape, observed: Shape, sigma: float, most_calls: float = math.inf
-    ) -> None:
-        super().__init__(image, observed, sigma, most_calls)
+    def __init__(self, scaled: Scaled, most_calls: float = math.inf) -> None:
+        super().__init__(scaled, most_calls)
         self.operations = 0
-        self.mean = Symbol(self, image, {tape.MEAN: 1.0})
+        self.mean = Symbol(self, self._image_shape, {tape.MEAN: 1.0})
         self._edges: list[tuple] = []
         self._observed = list(tape.SOURCES_OBSERVED)
         self._functions: list[Spectral] = []
         self._probed: list[tuple[Spectral, NDArray]] = []
         self._states: list[State] = []
         self._refusal: NonlinearError | None = None
-
-    @classmethod
-    def of(cls, scaled: Scaled) -> Tracer:
-        problem = scaled.problem
-        return cls(problem.prior.shape, problem.observed.shape, problem.sigma / scaled.unit)
 
     def trace(self, function: Callable[[Model, Image], Image]) -> Tape:
         """Call a function of this model and of v."""
