@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import math
 import sys
 from concurrent.futures import ProcessPoolExecutor
 
@@ -37,35 +38,45 @@ def problem_of(task):
     return sd.convert(problem, v, source=(0, 1), target=(-1, 1))
 
 
-def tuned(starts, problem, budget):
+def ranges(default):
+    """Each real parameter's limits, cut down to a factor of 300 from its default.
+
+    Far beyond that lie corners, such as a step of 1e-20, in which a search is trapped.
+    """
+    found = {}
+    for name, (value, (low, high)) in default.tunable().items():
+        near = high == math.inf and not isinstance(default, sd.DPS)
+        found[name] = (value / 300, value * 300) if near else (low, high)
+    return found
+
+
+def tuned(default, earlier, problem, budget):
     """The best that is met on the way: its parameters are tuned, then its levels, then those again.
 
     Levels are not tuned at the largest budget, where each try is slow.
     """
+    start = default.replace(solver=sd.DDIM(1)) if isinstance(default, sd.Guided) else default
 
     def parameters(x):
-        return sd.tune(x, problem, list(x.tunable()))
+        return sd.tune(x, problem, ranges(start))
 
     def levels(x):
         return sd.tune_schedule(x, problem, len(x.schedule), sigma_range=TRAINED)
+
+    def after(stage, x):
+        with contextlib.suppress(sd.DivergenceError):  # no safe setting: a later stage may find one
+            x = stage(x)
+        return x if x.nfe <= budget else x.with_budget(budget)  # PnP-DM's settings change its count
 
     def cost(x):
         (row,) = sd.compare(problem, x)
         return row.diverged or row.blows_up, row.w2
 
-    found = list(starts)
-    sampler = min(found, key=cost)
-    if isinstance(sampler, sd.Guided) and sampler.solver == sd.DDPM():
-        sampler = sampler.replace(solver=sd.DDIM(1))
-    for stage in (parameters, levels, parameters) if budget < BUDGETS[-1] else (parameters,):
-        with contextlib.suppress(
-            sd.DivergenceError
-        ):  # no safe setting: the next stage may find one
-            sampler = stage(sampler)
-        if sampler.nfe > budget:  # PnP-DM's settings change its count
-            sampler = sampler.with_budget(budget)
-        found.append(sampler)
-    return min(found, key=cost)
+    found = [after(parameters, x) for x in (start, *earlier)]
+    if budget < BUDGETS[-1]:
+        found.append(after(levels, min(found, key=cost)))
+        found.append(after(parameters, found[-1]))
+    return min([default, *earlier, *found], key=cost)
 
 
 def rows_of(task, name):
@@ -75,7 +86,7 @@ def rows_of(task, name):
     rows, best = [], None
     for budget in BUDGETS:
         default = SAMPLERS[name]().with_budget(budget)
-        best = tuned([default, *([best.with_budget(budget)] if best else [])], problem, budget)
+        best = tuned(default, [best.with_budget(budget)] if best else [], problem, budget)
         rows.append(sd.compare(problem, [default, best], calibration=True))
         print(task, budget, best, [x.w2 for x in rows[-1]], file=sys.stderr, flush=True)
     return rows

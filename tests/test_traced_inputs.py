@@ -222,6 +222,12 @@ def test_divergence_and_blowing_up_agree_with_the_rule(problem, v):
             getattr(sd.Traced(dps, params={"weight": 3 * exact}), call)(problem, v)
 
 
+def test_an_image_that_the_prior_rules_out_is_no_divergence(grass):
+    prior = sd.Gaussian.from_texture(grass[:256, :256] - 0.5)
+    problem, v = sd.Problem(prior, sd.psf.disc(2), 0.1), np.full((256, 256), 3.0)
+    close(of(lambda m, v, x: m.At(v) + 1).run(problem, v), v + 1)
+
+
 @pytest.mark.parametrize("case", [BLUR, task_case("super-resolution")], ids=["blur", "blocks"])
 def test_tuning_finds_what_it_finds_for_the_rule(case):
     rule = sd.PiGDM(weight=0.8, schedule=SHORT)

@@ -116,8 +116,8 @@ class Sampler(Frozen):
         """A copy with as many steps as `nfe` evaluations of the denoiser allow.
 
         A published sampler spaces its levels as its released code would. Any other schedule is
-        respaced, or else interpolated in log ς. Values per step are interpolated too. A traced function's
-        calls are counted on `problem`, or else on a small blur.
+        respaced, or else interpolated in log ς. Values per step are interpolated too. A traced
+        function's calls are counted on `problem`, or else on a small blur.
         """
         nfe = checks.count(nfe, "nfe", 1, MOST_STEPS)
 

@@ -17,7 +17,6 @@ from spectral_diff.backends.tapes.arrays import ArrayModel, Listener
 from spectral_diff.backends.tapes.kernel import TapeKernel, no_states
 from spectral_diff.backends.tapes.model import Image, Model, OverBudget
 from spectral_diff.backends.tapes.tracer import Tracer
-from spectral_diff.engine.arrays import power
 from spectral_diff.engine.memory import require_memory
 from spectral_diff.engine.noise import Seed
 from spectral_diff.model import checks
@@ -30,7 +29,7 @@ from spectral_diff.samplers.noises import on_demand
 from spectral_diff.samplers.sampler import Params
 from spectral_diff.samplers.schedule import Schedule
 
-_FAR = 1e3  # times 1 + λ, in the square of a mode's distance from the posterior's mean
+_FAR = 100  # in mean square
 
 
 class Traced(Linear):
@@ -126,7 +125,8 @@ class Traced(Linear):
             noise: Or the noise itself: a standard normal array for each call of `m.noise`, in turn.
 
         Raises:
-            DivergenceError: If the output is far outside the posterior's range at some frequency.
+            DivergenceError: If the output's root mean square is over ten times that of white noise,
+                the prior and v together.
         """
         return self._run(problem, v, rng, noise, lambda x, level2: None)
 
@@ -136,11 +136,16 @@ class Traced(Linear):
         scaled = Scaled(problem)
         v = problem.observation(v)
         model = ArrayModel(scaled, on_demand(rng, noise), listener)
-        image = scaled.unit * model.run(self._call, np.divide(v, scaled.unit, dtype=float))
-        outputs = scaled.state(self._image(image)), scaled.state(problem.posterior(v).mean)
-        if any(scaled.grid.tiling().map(_is_far, scaled.batch, *outputs)):
-            raise self.divergence()
-        return image.astype(checks.precision(v), copy=False)
+        given = np.divide(v, scaled.unit, dtype=float)
+        prior_square = (
+            problem.prior.fourier.energy / math.prod(problem.prior.shape) / scaled.unit**2
+        )
+        limit = _FAR * (1 + prior_square + np.mean(given**2))
+        image = model.run(self._call, given)
+        with np.errstate(over="ignore"):
+            if np.mean(image**2) > limit:
+                raise self.divergence()
+        return np.multiply(image, scaled.unit, dtype=checks.precision(v))
 
     def snapshots(
         self, problem: Problem, v: ArrayIn, times: Sequence[int], *, rng: Seed = None
@@ -203,7 +208,3 @@ def _restored(kind: type[Traced], attributes: dict[str, Any]) -> Traced:
 
 def _unpickled(kind: type[Traced], attributes: bytes) -> Traced:
     return _restored(kind, cloudpickle.loads(attributes))
-
-
-def _is_far(batch: Any, output: NDArray, mean: NDArray) -> bool:
-    return bool((power(output - mean) > _FAR * (1 + batch.lam + power(mean))).any())

@@ -151,7 +151,7 @@ class PnPFlow(Published):
         draws: The noises over which the denoiser is averaged.
     """
 
-    limits: ClassVar = {"rate": POSITIVE, "alpha": (0, 2)}
+    limits: ClassVar = {"rate": POSITIVE, "alpha": FROM_ZERO}
     _counts = ("draws",)
     _levels = _flow_levels
 

@@ -23,7 +23,6 @@ from spectral_diff.backends.tapes.model import (
 )
 from spectral_diff.engine.arrays import magnitude
 from spectral_diff.model.blocks.problem import BlockProblem
-from spectral_diff.model.frozen import read_only
 from spectral_diff.model.tiling import place
 from spectral_diff.model.units import Scaled
 
@@ -43,7 +42,7 @@ class ArrayModel(Model):
     ) -> None:
         super().__init__(scaled, most_calls)
         self._problem = problem = scaled.problem
-        self.mean = read_only(np.divide(problem.prior.mean, scaled.unit, dtype=float))
+        self._mean = np.divide(problem.prior.mean, scaled.unit, dtype=float)
         self._scaled = scaled
         self._noises = noises
         self._listener = listener
@@ -55,6 +54,10 @@ class ArrayModel(Model):
         if not isinstance(returned, np.ndarray) or returned.shape != self._image_shape:
             raise no_image(returned, self._image_shape)
         return self._checked(returned, self._image_shape, "The function must return an image")
+
+    @property
+    def mean(self) -> NDArray:
+        return self._mean.copy()
 
     def noise(self, like: Image = None) -> NDArray:
         return self._marked(self._noises(self._image_shape if like is None else np.shape(like)))
@@ -70,8 +73,8 @@ class ArrayModel(Model):
         return values.astype(float, copy=False)
 
     def _denoise(self, x: NDArray, level2: float) -> NDArray:
-        denoised = self._shrink(x - self.mean, level2)
-        denoised += self.mean
+        denoised = self._shrink(x - self._mean, level2)
+        denoised += self._mean
         return denoised
 
     def _shrink(self, u: NDArray, level2: float) -> NDArray:

@@ -16,6 +16,7 @@ from spectral_diff.model.units import Scaled
 Image = Any  # an array, or what stands for one while a function is traced
 Shape = tuple[int, ...]
 Spectral = Callable[[NDArray], Any]
+_OURS = __name__.rpartition(".")[0]
 _LEAST = 1e-300  # stands for a squared level of zero, so that λ = 0 has a quotient
 
 
@@ -27,11 +28,9 @@ class Model(ABC):
 
     Attributes:
         sigma: The standard deviation of the observation's noise.
-        mean: The prior's mean, as an image.
     """
 
     sigma: float
-    mean: Image
 
     def __init__(self, scaled: Scaled, most_calls: float) -> None:
         self.sigma = scaled.problem.sigma / scaled.unit
@@ -39,6 +38,11 @@ class Model(ABC):
         self._image_shape = scaled.problem.prior.shape
         self._observed_shape = scaled.problem.observed.shape
         self._most_calls = most_calls
+
+    @property
+    @abstractmethod
+    def mean(self) -> Image:
+        """The prior's mean."""
 
     def denoise(self, x: Image, level: float) -> Image:
         """E[x₀ | x₀ + level·n = x], for white noise n. Each call counts as one evaluation."""
@@ -194,7 +198,7 @@ def where() -> str:
     libraries = {"numpy", "scipy", *sys.stdlib_module_names} - {"__main__"}
     for frame, number in traceback.walk_stack(sys._getframe()):
         module = str(frame.f_globals.get("__name__"))
-        if module.partition(".")[0] not in libraries and not module.startswith(__package__):
+        if module.partition(".")[0] not in libraries and not module.startswith(_OURS):
             place = traceback.FrameSummary(frame.f_code.co_filename, number, frame.f_code.co_name)
             text = f": `{place.line}`" if place.line else ""
             return f"at {place.filename}, line {number}, in {place.name}{text}"

@@ -38,7 +38,6 @@ class Tracer(Model):
     def __init__(self, scaled: Scaled, most_calls: float = math.inf) -> None:
         super().__init__(scaled, most_calls)
         self.operations = 0
-        self.mean = Symbol(self, self._image_shape, {tape.MEAN: 1.0})
         self._edges: list[tuple] = []
         self._observed = list(tape.SOURCES_OBSERVED)
         self._functions: list[Spectral] = []
@@ -71,6 +70,10 @@ class Tracer(Model):
             "with `run`, and estimate its error with `sd.audit`."
         )
         raise self._refusal
+
+    @property
+    def mean(self) -> Symbol:
+        return Symbol(self, self._image_shape, {tape.MEAN: 1.0})
 
     def noise(self, like: Image = None) -> Symbol:
         shape = self._image_shape if like is None else getattr(like, "shape", None)
