@@ -5,7 +5,7 @@ from pathlib import Path
 import imageio.v3 as iio
 import numpy as np
 import pytest
-from cases import cases, close
+from cases import cases, close, flat_order
 from hypothesis import assume, given
 from hypothesis import strategies as st
 from scipy import signal
@@ -44,19 +44,21 @@ def shot(camera):
 @given(cases(), st.booleans())
 def test_the_mean_matches_dense(case, with_holes):
     prior, grid, p = case.problem.prior, case.problem.prior.fourier.grid, case.matrices
-    psf = case.problem.psf
-    assume(psf.sum() > 0.1 and all(k < n for k, n in zip(psf.shape, grid.spatial, strict=True)))
+    psf = case.problem.psf[tuple(slice((n + 1) // 2) for n in grid.spatial)]
+    sides = list(zip(psf.shape, grid.spatial, strict=True))
+    assume(psf.sum() > 0.1 and all(max(2 * k - 1, 2) <= n for k, n in sides))
     crop = (
         slice(None),
-        *(slice(case.rng.integers(k, n)) for k, n in zip(psf.shape, grid.spatial, strict=True)),
+        *(slice(case.rng.integers(k, n - max(k - 1, 1) + 1)) for k, n in sides),
     )
     index = grid.channels_first(np.arange(case.v.size).reshape(case.shape))[crop]
     holes = with_holes & (case.rng.random(index.shape[1:]) < 0.3)
     assume(not holes.all())
     seen, v = index[:, ~holes].ravel(), case.v.ravel()
-    expected = dense.posterior(
-        dense.Problem(p.mean, p.covariance, p.operator[seen] / psf.sum(), p.sigma), v[seen]
-    )
+    order = flat_order(grid.spatial, grid.channels, grid.channel_axis).ravel()
+    blur = np.kron(np.eye(grid.channels), dense.convolution_matrix(psf / psf.sum(), grid.spatial))
+    matrices = dense.Problem(p.mean, p.covariance, blur[order][:, order][seen], p.sigma)
+    expected = dense.posterior(matrices, v[seen])
     image, options = v[grid.as_given(index)], {"pedestal": 0, "centre": False, "mask": holes}
     result = sd.deblur(image, psf, prior.channel_axis, prior=prior, sigma=p.sigma, **options)
     # The solve stops at about 1e-4 posterior standard deviations.

@@ -133,8 +133,8 @@ def deblur(
         image: In any units. NaN and masked pixels are missing, in all their channels.
         psf: One axis per spatial axis, as measured. It is scaled to a sum of 1.
         channel_axis: The axis of the channels, if any.
-        prior: Use this prior. If it is larger than the image on every axis, the image is its first
-            corner; otherwise its spectrum is interpolated.
+        prior: Use this prior. If it is larger than the image by the PSF's length on every axis,
+            the image is its first corner; otherwise its spectrum is interpolated.
         sigma: Use this noise level, in the image's units.
         mask: True where a pixel is missing, as in `numpy.ma`.
         periodic: Say that the blur wraps around, and take the closed form.

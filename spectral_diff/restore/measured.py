@@ -5,6 +5,8 @@ from numpy.typing import NDArray
 
 from spectral_diff.model import checks
 
+_MOST_LOST = 0.02  # the share of its light that may be cropped off a PSF
+
 
 def prepare(
     psf: checks.ArrayIn, spatial: tuple[int, ...], pedestal: float | None, centre: bool
@@ -16,7 +18,7 @@ def prepare(
     if volumes and len(values) > spatial[0]:
         values = _middle(values, (spatial[0], *values.shape[1:]))
         notes.append(f"The PSF was cut to the stack's {spatial[0]} slices.")
-    values = checks.psf(values, spatial)
+    values = checks.psf(values, values.shape if values.ndim == len(spatial) else spatial)
     if centre and _wrapped(values):
         values = np.fft.fftshift(values)
         notes.append("The PSF had its centre at index 0, and was shifted to the middle.")
@@ -29,7 +31,8 @@ def prepare(
             "light. Pass a bright spot on a dark ground, or a lower `pedestal`."
         )
     if centre:
-        values = _centred(values, spatial, notes)
+        values = _centred(values, tuple(np.maximum(values.shape, spatial)), notes)
+    values = _cropped(values, spatial)
     return values / values.sum(), notes
 
 
@@ -44,6 +47,18 @@ def _middle(values: NDArray, shape: tuple[int, ...]) -> NDArray:
     """The part of this shape that has the same origin."""
     starts = np.array(values.shape) // 2 - np.array(shape) // 2
     return values[tuple(map(slice, starts, starts + shape, strict=True))]
+
+
+def _cropped(values: NDArray, spatial: tuple[int, ...]) -> NDArray:
+    """The PSF without the part of its canvas that is larger than the image."""
+    kept = _middle(values, tuple(np.minimum(values.shape, spatial)))
+    lost = abs(1 - kept.sum() / values.sum())
+    if lost > _MOST_LOST:
+        raise ValueError(
+            f"psf, of shape {values.shape}, is larger than the image, {spatial}, and has "
+            f"{lost:.0%} of its light beyond that. Crop it, or use a larger image."
+        )
+    return kept
 
 
 def _offsets(values: NDArray) -> NDArray:
@@ -70,7 +85,7 @@ def _wrapped(values: NDArray) -> bool:
 
 def _pedestal(values: NDArray, notes: list[str]) -> float:
     """The level of the PSF's far corners, if they are a plateau and not its own wings."""
-    if max(values.shape) <= 5 or np.median(values) >= (1 - 1e-6) * values.max():
+    if max(values.shape) <= 5 or np.median(values) >= 0.99 * values.max():
         return 0.0  # too small to have a ground, or a box or a line
     count = max(values.size // 10, 2)
     farthest = _farthest_first(values)
@@ -89,6 +104,9 @@ def _pedestal(values: NDArray, notes: list[str]) -> float:
             return 0.0  # nothing stands out: the plateau is the PSF
         if error > 0.01 * abs(level):
             level = float(np.append(outer, inner).mean())
+        level = _under_everything(values, level, outer.std())
+        if abs(level) * values.size < 0.01 * np.abs(values).sum():
+            return 0.0
         notes.append(f"A pedestal of {level:.4g} was taken off the PSF; `pedestal=0` keeps it.")
         return level
     if share > 0.2 and abs(values.sum() - 1) > 1e-3:
@@ -99,6 +117,20 @@ def _pedestal(values: NDArray, notes: list[str]) -> float:
     if share > 0.2:
         notes.append("The PSF does not fall to zero at its edges. If that is a pedestal, give it.")
     return 0.0
+
+
+def _under_everything(values: NDArray, level: float, noise: float) -> float:
+    """`level`, or the darkest patch's if that is surely lower.
+
+    A widefield PSF's cone of light fills its far corners, and leaves its plane of focus dark.
+    """
+    from scipy.ndimage import uniform_filter
+
+    sides = np.minimum(values.shape, 3)
+    darkest = float(uniform_filter(values, sides, mode="wrap").min())
+    if darkest > level - 6 * noise / np.sqrt(sides.prod()) - 0.05 * abs(level):
+        return level
+    return max(darkest, min(level, 0.0))
 
 
 def _farthest_first(values: NDArray) -> NDArray:

@@ -10,8 +10,9 @@ from spectral_diff.engine.pool import CHUNK, each, interruptibly
 from spectral_diff.model import checks
 from spectral_diff.model.checks import ArrayIn
 from spectral_diff.model.grid import Grid
+from spectral_diff.restore.padding import padding
 
-_BARS = "Blank bars along the image's edges were treated as missing, and filled in."
+_BARS = "Blank bars or wedges along the image's edges were treated as missing, and filled in."
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,7 +48,7 @@ class Observed:
             raise ValueError(
                 "image holds inf. Set such pixels to NaN, to have them count as missing."
             )
-        blank = _blank_bars(pixels) if bars and len(grid.spatial) > 1 else None
+        blank = padding(pixels) if bars and len(grid.spatial) > 1 else None
         if blank is not None and blank.any():
             holes = blank if holes is None else holes | blank
             pixels = _filled(pixels, holes)
@@ -68,22 +69,6 @@ def _spatial(grid: Grid, mask: ArrayIn) -> NDArray:
     if flags.shape not in (grid.shape, grid.spatial):
         raise ValueError(f"mask must have the image's shape, {grid.shape}; got {flags.shape}.")
     return flags if flags.shape == grid.spatial else grid.channels_first(flags).max(axis=0)
-
-
-def _blank_bars(pixels: NDArray) -> NDArray:
-    """Constant rows or columns at the edges that end in a step: padding, and not scene."""
-    bars = np.zeros(pixels.shape[1:], bool)
-    for axis in range(1, pixels.ndim):
-        for way in (slice(None), slice(None, None, -1)):
-            lines = pixels.swapaxes(0, axis)[way]
-            flags = bars.swapaxes(0, axis - 1)[way]
-            if lines[0].size < 16 or (lines[0] != lines[0].flat[0]).any():
-                continue
-            width = next((i for i, line in enumerate(lines) if (line != lines[0]).any()), 0)
-            if 0 < width < len(lines) - 2:
-                step, after = np.abs(np.diff(lines[width - 1 : width + 2].astype(float), axis=0))
-                flags[:width] |= step.mean() > 4 * after.mean()
-    return bars
 
 
 def _filled(pixels: NDArray, holes: NDArray) -> NDArray:

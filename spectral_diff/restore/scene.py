@@ -191,7 +191,7 @@ def _fitted(
 def _with_prior(
     seen: Observed, psf: NDArray, size: Shape, sigma: float, prior: Gaussian, periodic: bool
 ) -> tuple[Scene, Observed]:
-    """Use a given prior: as the field itself if it is larger than the image, or else resampled."""
+    """Use a given prior: as the field itself if the blur does not wrap in it, else resampled."""
     fourier = checks.instance(prior, "prior", Gaussian).fourier
     grid = seen.grid
     if (len(fourier.grid.spatial), fourier.grid.channels) != (len(grid.spatial), grid.channels):
@@ -200,7 +200,8 @@ def _with_prior(
             f"of shape {grid.shape}. Check `channel_axis` on both."
         )
     larger = np.subtract(fourier.grid.spatial, grid.spatial)
-    size = fourier.grid.spatial if not periodic and larger.min() > 0 else size
+    reaches = [max(measured.extent(psf, axis, 0.001), 1) for axis in range(psf.ndim)]
+    size = fourier.grid.spatial if not periodic and (larger >= reaches).all() else size
     level = blurred = fourier.level().astype(float).reshape(seen.level.shape)
     if not fourier.mu.constant:
         from scipy.ndimage import convolve
