@@ -53,7 +53,8 @@ def ranges(default):
 def tuned(default, earlier, problem, budget):
     """The best that is met on the way: its parameters are tuned, then its levels, then those again.
 
-    Levels are not tuned at the largest budget, where each try is slow.
+    Where the defaults are unusable, the levels also go first. They are not tuned at the largest
+    budget, where each try is slow.
     """
     start = default.replace(solver=sd.DDIM(1)) if isinstance(default, sd.Guided) else default
 
@@ -66,7 +67,7 @@ def tuned(default, earlier, problem, budget):
     def after(stage, x):
         with contextlib.suppress(sd.DivergenceError):  # no safe setting: a later stage may find one
             x = stage(x)
-        return x if x.nfe <= budget else x.with_budget(budget)  # PnP-DM's settings change its count
+        return x.with_budget(budget) if isinstance(x, sd.zoo.PnPDM) else x  # its count has changed
 
     def cost(x):
         (row,) = sd.compare(problem, x)
@@ -74,8 +75,10 @@ def tuned(default, earlier, problem, budget):
 
     found = [after(parameters, x) for x in (start, *earlier)]
     if budget < BUDGETS[-1]:
-        found.append(after(levels, min(found, key=cost)))
-        found.append(after(parameters, found[-1]))
+        unusable = cost(start)[0] or cost(start)[1] > problem.prior.mean.size**0.5 / 4
+        for x in [min(found, key=cost), *[start] * unusable]:
+            found.append(after(levels, x))
+            found.append(after(parameters, found[-1]))
     return min([default, *earlier, *found], key=cost)
 
 
@@ -118,7 +121,9 @@ def draw(results):
         for i, (axis, kind) in enumerate(zip(pair, ("defaults", "tuned"), strict=True)):
             sd.plot.budgets([report[i] for reports in by_sampler for report in reports], ax=axis)
             axis.set_title(f"{task}: {kind}")
-            axis.get_legend().set_visible(i == 1 and task == "deblurring")
+            axis.get_legend().remove()
+    names = [reports[0][0].name for reports in by_sampler]
+    picture.legend(axis.lines, names, loc="outside upper center", ncols=5, frameon=False)
     picture.savefig(FOLDER / "ranking.png", dpi=85, bbox_inches="tight")
 
 

@@ -1,6 +1,5 @@
 """Pictures of results. Each function returns its figure, and draws on `ax` if that is given."""
 
-import itertools
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -37,7 +36,7 @@ def curves(report: Report, *, support: bool = False, ax: Any = None) -> Figure:
 def budgets(rows: Iterable[Result | Report], *, support: bool = False, ax: Any = None) -> Figure:
     """W₂ against the denoiser's evaluations, with a line through the rows that share a name.
 
-    `rows` is a report, or several. A chain that diverges leaves a gap.
+    `rows` is a report, or several. A chain that diverges leaves a gap, which the legend names.
     """
     figure, (axis,) = _axes(ax, 1, 1, (7.5, 4.5))
     by_name: dict[str, list[Result]] = {}
@@ -45,14 +44,18 @@ def budgets(rows: Iterable[Result | Report], *, support: bool = False, ax: Any =
         for row in item if isinstance(item, Table) else [checks.instance(item, "Each row", Result)]:
             by_name.setdefault(row.name, []).append(row)
     lines = []
-    for marker, named in zip(itertools.cycle("osD^vPX"), by_name.values()):
+    labels = []
+    for i, named in enumerate(by_name.values()):
+        style = "osD^vPX"[i % 7] + ("-" if i < 10 else "--")  # the colours repeat after ten
         named.sort(key=lambda row: row.nfe)
         errors = [np.nan if x.diverged else x.w2_support if support else x.w2 for x in named]
-        lines += axis.plot([row.nfe for row in named], errors, marker=marker, markersize=4)
+        lines += axis.plot([row.nfe for row in named], errors, style, markersize=4)
+        gaps = ", ".join(str(row.nfe) for row in named if row.diverged)
+        labels.append(f"{named[0].name} (diverged at {gaps})" if gaps else named[0].name)
     axis.set(xscale="log", yscale="log", xlabel="evaluations of the denoiser (NFE)")
     axis.set_ylabel("W₂ on the support" if support else "W₂")
     axis.grid(alpha=0.3)
-    _legend(axis, lines, by_name, loc="center left", bbox_to_anchor=(1, 0.5), fontsize="small")
+    _legend(axis, lines, labels, loc="center left", bbox_to_anchor=(1, 0.5), fontsize="small")
     return figure
 
 

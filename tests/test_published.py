@@ -237,6 +237,12 @@ def test_runs_and_steps_on_other_operators(kind, task):
     assert sd.audit(problem, v, runs, reference=sampler).passed
 
 
+def test_a_blur_on_blocks_is_cut_axis_by_axis(grass):
+    prior, spot = sd.Gaussian.from_texture(grass[:32, :32]), sd.ops.Blur(sd.psf.gaussian(1.5))
+    problems = (sd.Problem.from_operator(prior, x, 0.02) for x in (spot, sd.ops.Decimate(1) @ spot))
+    close(*(sd.compare(x, sd.DDNM())[0].w2 for x in problems))
+
+
 def test_the_cut_on_a_mask_after_a_blur():
     rng = np.random.default_rng(0)
     shape = 1, 6, 8

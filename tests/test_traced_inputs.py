@@ -3,6 +3,7 @@
 import copy
 import math
 import pickle
+import random
 from concurrent.futures import ProcessPoolExecutor
 from itertools import pairwise
 
@@ -88,7 +89,9 @@ LINEAR = [
     lambda m, v, x: m.denoise(np.zeros(x.shape), np.float32(0.5)) + m.denoise(x, 0),
     lambda m, v, x: m.At(m.solve(v, 1, 0)) / 9 + m.At(m.spectral(lambda g: 0.5, v)),
     lambda m, v, x: 0 * x,
-    lambda m, v, x: m.mean,
+    lambda m, v, x: np.zeros(x.shape),
+    lambda m, v, x: m.mean.__iadd__(x) - m.mean,
+    lambda m, v, x: x.__setitem__(..., m.At(v).astype(float) + np.zeros_like(x, dtype=float)) or x,
 ]
 
 
@@ -107,6 +110,7 @@ MISTAKES = {
     "must return an image.*NoneType": lambda m, v, x: None,
     r"must return an image.*shape \(5, 6, 1\)": lambda m, v, x: v,
     "level must be a finite number from 0 up, but is -1": lambda m, v, x: m.denoise(x, -1),
+    "`like` must be an image": lambda m, v, x: x + m.noise(x.shape),
     "b must be above 0": lambda m, v, x: m.At(m.solve(v, 1, 0, level=1)),
     "is inf at g =": lambda m, v, x: m.At(m.spectral(lambda g: 1 / (0 * g), v)),
     "a real number for each g": lambda m, v, x: m.At(m.spectral(lambda g: 1j * g, v)),
@@ -122,15 +126,15 @@ def test_mistakes_are_explained(message, step, method):
 
 def test_spectral_functions_that_would_give_a_wrong_law_are_refused():
     def changing(m, v, x):
-        scale = [1.0]
-        y = m.spectral(lambda g: scale[0] * g, v)
-        scale[0] = 2.0
+        scale = [0.35]
+        y = m.spectral(lambda g: g > scale[0], v)
+        scale[0] = 0.5
         return m.At(y)
 
     with pytest.raises(sd.RuleError, match="changes after the call"):
         of(changing).law(BLUR.problem, BLUR.v)
     with pytest.raises(sd.RuleError, match="each g alone"):
-        of(lambda m, v, x: m.spectral(lambda g: g / g.max(), v)).law(BLUR.problem, BLUR.v)
+        of(lambda m, v, x: m.spectral(lambda g: g > 1e-8 * g.max(), v)).law(BLUR.problem, BLUR.v)
 
 
 def test_an_image_from_another_call_is_refused():
@@ -184,8 +188,35 @@ def test_params_arrive_as_given_and_v_is_not_changed():
     close(v, BLUR.v)
     unguided = sampler.replace(weights=np.zeros(3)).law(BLUR.problem, v)
     close(law.mean - unguided.mean, 0.6 * BLUR.problem.adjoint(v))
-    close(sampler.with_steps(5).params["weights"], [0, 0, 0, 0.15, 0.3])
     assert sampler.run(BLUR.problem, v.astype(np.float32)).dtype == np.float32
+
+
+def test_values_per_step_follow_the_schedule_or_are_refused():
+    ramp = np.linspace(0, 1, 12)
+    params = {
+        "steps": ramp,
+        "levels": np.ones((13, 2)),
+        "fixed": tuple(ramp),
+        "other": {1: math.inf},
+    }
+    sampler = sd.Traced(lambda m, v, sigmas, **params: m.noise(), params=params, schedule=SHORT)
+    shorter = sampler.with_steps(3)
+    close(shorter.params["steps"], [0, 0.5, 1])
+    assert shorter.params["levels"].shape == (4, 2)
+    assert (shorter.params["fixed"], shorter.params["other"]) == (tuple(ramp), {1: math.inf})
+    assert len({sampler, sampler.replace(), shorter}) == 2
+    for unsure in (
+        lambda: sampler.replace(schedule=SHORT.respace(3)),
+        lambda: shorter.with_steps(6),
+    ):
+        with pytest.raises(ValueError, match="give it as a tuple"):
+            unsure()
+
+
+def test_a_function_that_draws_its_own_numbers_has_no_law():
+    for draw in (random.random, np.random.rand):
+        with pytest.raises(sd.RuleError, match="random numbers"):
+            of(lambda m, v, x, draw=draw: draw() * x).law(BLUR.problem, BLUR.v)
 
 
 def test_a_multistep_solver_with_its_whole_history():
@@ -280,6 +311,8 @@ def test_budgets_keep_the_released_spacing():
     assert sd.PiGDM().with_budget(50) == sd.PiGDM(schedule=sd.Schedule.linear().respace(50))
     (row,) = sd.compare(BLUR.problem, sd.DAPS())
     assert (row.steps, row.nfe) == (200, 1000)
+    assert min(sd.DDRM().with_budget(n).schedule.sigmas[-1] for n in (1, 334, 501)) > 150
+    assert sd.zoo.Heun().replace(guidance="DPS") == sd.zoo.Heun("DPS")
     close(SHORT.resized(23).sigmas[::2], SHORT.sigmas)
     with pytest.raises(ValueError, match="cannot take a step"):
         sd.DAPS().with_budget(4)

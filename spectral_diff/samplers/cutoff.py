@@ -42,15 +42,14 @@ def _on_a_blur(problem: Problem, cutoff: float) -> NDArray:
 def _on_blocks(problem: Problem, cutoff: float) -> NDArray:
     grid = problem.modes.grid
     gains = np.sqrt(np.hstack(grid.tiling().map(lambda x: Frame.of(problem, x).g, problem.batch)))
-    cut = gains < cutoff * gains.max()
-    for row in np.flatnonzero(~cut.all(axis=1)):
-        cut[row] |= _cut(grid, gains[row].reshape(grid.half), cutoff)
-    return cut
+    halves = gains.reshape(-1, *grid.half)
+    top = gains.max()
+    return np.array([_cut(grid, x, cutoff * top / max(x.max(), 1e-300)) for x in halves])
 
 
 def _cut(grid: Grid, gain: NDArray, cutoff: float) -> NDArray:
     peak: Any = np.unravel_index(np.argmax(gain), gain.shape)
-    top = gain[peak]
+    top = max(gain[peak], 1e-300)
     lines = [gain[*peak[:axis], :, *peak[axis + 1 :]] / top for axis in range(gain.ndim)]
 
     def by_axis(slab: slice) -> tuple[NDArray, ...]:

@@ -28,8 +28,13 @@ _EULER_STEPS = 5
 
 
 def leading(steps: int) -> Schedule:
-    """The timesteps 0, k, 2k, … of the trained levels, as most released code takes them."""
-    return _TRAINED.respace(steps, "leading") if steps <= len(_TRAINED) else _TRAINED.resized(steps)
+    """The timesteps 0, k, 2k, … of the trained levels, as most released code takes them.
+
+    k is 1000/steps, and need not be whole: a k rounded down would leave out the noisiest levels.
+    """
+    if not 1 < steps <= len(_TRAINED):
+        return _TRAINED.resized(steps)
+    return Schedule.from_sigmas(_LEVELS[np.arange(steps) * len(_TRAINED) // steps])
 
 
 def _quadratic(steps: int) -> Schedule:

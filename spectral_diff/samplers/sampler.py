@@ -5,6 +5,7 @@ import copy
 import keyword
 import math
 from collections.abc import Mapping
+from functools import partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -90,7 +91,9 @@ class Sampler(Frozen):
     @property
     def params(self) -> dict[str, Any]:
         """Its named parameters. A rule's values per step have that for t = 1 first."""
-        return {key: read_only(x) if np.ndim(x) else x for key, x in self._params.items()}
+        return {
+            key: read_only(x) if isinstance(x, np.ndarray) else x for key, x in self._params.items()
+        }
 
     def tunable(self) -> dict[str, tuple[Any, tuple[float, float]]]:
         # For the tuners: each setting that they may vary, with its value and its limits.
@@ -137,10 +140,11 @@ class Sampler(Frozen):
         schedule = (
             own(steps) if own and own(before) == self.schedule else self.schedule.resized(steps)
         )
-        places = np.linspace(0, before - 1, steps)
-        per_step = {key: x for key, x in self._params.items() if np.shape(x) == (before,)}
-        values = {key: _at(x, places) for key, x in per_step.items()}
+        values = {key: _resized(x, len(x) + steps - before) for key, x in self._per_step().items()}
         return self.replace(schedule=schedule, **values)
+
+    def _per_step(self) -> dict[str, NDArray]:
+        return {key: x for key, x in self._params.items() if isinstance(x, np.ndarray)}
 
     def run(
         self, problem: Problem, v: ArrayIn, *, rng: Seed = None, noise: ArrayIn | None = None
@@ -182,14 +186,15 @@ def with_defaults(options: dict[str, Any], **defaults: Any) -> dict[str, Any]:
     return defaults | options | {"schedule": options.get("schedule") or defaults["schedule"]}
 
 
-def _at(values: NDArray, places: NDArray) -> NDArray:
-    """Values between their indices. Integers are not mixed: the nearest is taken."""
+def _resized(values: NDArray, length: int) -> NDArray:
+    """Interpolated along the first axis. Integers are not mixed: the nearest is taken."""
+    places = np.linspace(0, len(values) - 1, length)
     if values.dtype.kind != "f":
         return values[places.round().astype(int)]
-    return np.interp(places, np.arange(len(values)), values)
+    return np.apply_along_axis(partial(np.interp, places, np.arange(len(values))), 0, values)
 
 
 def _shown(value: Any) -> str:
-    if np.ndim(value):
+    if isinstance(value, np.ndarray):
         return "per step"
     return f"{value:.4g}" if isinstance(value, float) else repr(value)

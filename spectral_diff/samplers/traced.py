@@ -6,13 +6,14 @@ import math
 from annotationlib import Format
 from collections.abc import Callable, Sequence
 from functools import cache, partial
-from typing import Any
+from numbers import Real
+from typing import Any, Self
 
 import cloudpickle
 import numpy as np
 from numpy.typing import NDArray
 
-from spectral_diff.backends.interface import NonlinearError
+from spectral_diff.backends.interface import DivergenceError, NonlinearError
 from spectral_diff.backends.tapes.arrays import ArrayModel, Listener
 from spectral_diff.backends.tapes.kernel import TapeKernel, no_states
 from spectral_diff.backends.tapes.model import Image, Model, OverBudget
@@ -30,6 +31,7 @@ from spectral_diff.samplers.sampler import Params
 from spectral_diff.samplers.schedule import Schedule
 
 _FAR = 100  # in mean square
+_FEWEST_TO_RESIZE = 8  # steps, below which an array may have their number by chance
 
 
 class Traced(Linear):
@@ -43,8 +45,9 @@ class Traced(Linear):
         function: `function(m, v, sigmas, **params)` returns an image. `m` is a `Model`, v is the
             observation, and `sigmas` is a list of the schedule's levels ς: the noisiest first,
             and then the final one, usually 0.
-        params: Its keywords: numbers, arrays, strings or functions. They arrive as given, so
-            values per step are in the order of `sigmas`.
+        params: Its keywords. A list of numbers arrives as an array, and all else as given. So
+            values per step are in the order of `sigmas`. An array with a row for each step, or for
+            each of `sigmas`, follows `with_steps` and `with_budget`; a tuple never changes.
         schedule: The noise levels; `Schedule.linear()` by default.
         name: Its label in reports; the function's name by default.
     """
@@ -69,16 +72,48 @@ class Traced(Linear):
         self._setup(params, schedule=schedule, name=name or getattr(function, "__name__", "Traced"))
 
     def _checked(self, key: str, name: str, value: Any) -> Any:
-        if key not in self.limits and (isinstance(value, str | None) or callable(value)):
+        """Numbers and arrays are copied, and lists of numbers become arrays."""
+        listed = isinstance(value, list) and value and np.asarray(value).dtype.kind in "biuf"
+        if not (listed or isinstance(value, Real) or hasattr(value, "__array__")):
             return value
-        super()._checked(key, name, value)
         values = checks.numbers(value, name)
+        if np.isnan(values).any():
+            raise ValueError(f"{name} holds NaN. Pass numbers.")
         return values.copy() if values.ndim else values.item()
 
+    def _per_step(self) -> dict[str, NDArray]:
+        steps = len(self.schedule)
+        return {key: x for key, x in super()._per_step().items() if len(x) in (steps, steps + 1)}
+
+    def replace(self, **changes: Any) -> Self:
+        other = super().replace(**changes)
+        stale = self._per_step().keys() - changes.keys()
+        if stale and len(other.schedule) != len(self.schedule):
+            raise self._not_resized(stale.pop())
+        return other
+
+    def with_steps(self, steps: int) -> Self:
+        if len(self.schedule) < _FEWEST_TO_RESIZE and steps != len(self.schedule):
+            for key in self._per_step():
+                raise self._not_resized(key)
+        return super().with_steps(steps)
+
+    def _not_resized(self, key: str) -> ValueError:
+        return ValueError(
+            f"{key} has as many values as the schedule has steps or levels. If it has one for "
+            "each, pass new ones to `replace` with the schedule. If not, give it as a tuple."
+        )
+
     def tunable(self) -> dict[str, tuple[Any, tuple[float, float]]]:
-        return {
-            key: x for key, x in super().tunable().items() if np.asarray(x[0]).dtype.kind in "iuf"
-        }
+        settings = super().tunable().items()
+        return {key: x for key, x in settings if type(x[0]) in (int, float, np.ndarray)}
+
+    def divergence(self) -> DivergenceError:
+        return DivergenceError(
+            f"{self.name} diverges on this problem, or ends far too noisy. Weaken its guidance "
+            "(`sd.tune` finds a value for any parameter), take more steps, or check the Problem's "
+            "data_range. `sd.compare` reports the error of a diverged chain."
+        )
 
     def _call(self, m: Model, v: Image) -> Image:
         sigmas = [*self.schedule.sigmas[::-1].tolist(), self.schedule.final]
@@ -143,7 +178,7 @@ class Traced(Linear):
         limit = _FAR * (1 + prior_square + np.mean(given**2))
         image = model.run(self._call, given)
         with np.errstate(over="ignore"):
-            if np.mean(image**2) > limit:
+            if not np.mean(image**2) <= limit:
                 raise self.divergence()
         return np.multiply(image, scaled.unit, dtype=checks.precision(v))
 
@@ -182,10 +217,11 @@ class Traced(Linear):
         return len(states)
 
     def _identity(self) -> tuple:
-        params = (
-            (key, (x.shape, x.tobytes()) if np.ndim(x) else x) for key, x in self._params.items()
-        )
-        return type(self), self.function, self.name, self.schedule, *params
+        arrays = {key: (x.shape, x.tobytes()) for key, x in super()._per_step().items()}
+        return type(self), self.function, self.name, self.schedule, self._params | arrays
+
+    def __hash__(self) -> int:
+        return hash((self.name, *(x for x in self._params.values() if isinstance(x, float))))
 
     def __copy__(self) -> Traced:
         return _restored(type(self), vars(self))

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from itertools import pairwise
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 from spectral_diff.backends.tapes.model import Image, Model
 from spectral_diff.samplers.schedule import Schedule
@@ -56,6 +56,15 @@ class _Flow(Published):
 
     limits: ClassVar = {"weight": FROM_ZERO}
     _levels = Schedule.karras
+    _title: ClassVar[str]
+
+    def _label(self, guidance: str) -> str:
+        return f"{self._title} ({guidance})"
+
+    def replace(self, **changes: Any) -> Self:
+        if "guidance" in changes and self.name == self._label(self.params["guidance"]):
+            changes = {"name": self._label(changes["guidance"])} | changes
+        return super().replace(**changes)
 
     def _checked(self, key: str, name: str, value: Any) -> Any:
         if key != "guidance":
@@ -75,8 +84,10 @@ class Heun(_Flow):
         weight: Its weight.
     """
 
+    _title = "Heun"
+
     def __init__(self, guidance: str = "CGDM", weight: float = 1.0, **options: Any) -> None:
-        self._make(heun, f"Heun ({guidance})", 50, options, guidance=guidance, weight=weight)
+        self._make(heun, self._label(guidance), 50, options, guidance=guidance, weight=weight)
 
 
 class DPMSolver2M(_Flow):
@@ -85,6 +96,8 @@ class DPMSolver2M(_Flow):
     From Lu, Zhou, Bao, Chen, Li and Zhu (arXiv 2211.01095), as in crowsonkb/k-diffusion.
     """
 
+    _title = "DPM-Solver++"
+
     def __init__(self, guidance: str = "CGDM", weight: float = 1.0, **options: Any) -> None:
-        name = f"DPM-Solver++ ({guidance})"
+        name = self._label(guidance)
         self._make(dpm_solver_2m, name, 50, options, guidance=guidance, weight=weight)

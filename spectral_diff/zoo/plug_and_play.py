@@ -101,7 +101,8 @@ class PnPDM(Published):
 
     From Wu, Sun, Chen, Zhang, Yue and Bouman (arXiv 2405.18782; zihuiwu/PnP-DM-public, `edm_sde`).
     The schedule is the SDE's grid of 100 levels. `with_steps` and `with_budget` scale that and the
-    iterations alike. The output is the last iterate.
+    iterations alike. Its `nfe` also depends on the levels and on ρ, so call `with_budget` again
+    after tuning those. The output is the last iterate.
 
     Args:
         first: The first ρ. Over all the iterations it would fall by 0.9¹⁰⁰.

@@ -78,7 +78,14 @@ def tune[Tuned: Linear](
         return build(in_cube(lambda x: judge(build(x)).cost, np.array(origin), *effort))
 
     start = build(np.array(origin)) if _outside(sampler, over) else sampler
-    return best(start, problem, truth, find, safe, device)
+    try:
+        return best(start, problem, truth, find, safe, device)
+    except TypeError as error:
+        if whole := [key for key in axes if isinstance(tunable[key][0], int)]:
+            error.add_note(
+                f"tune gives {whole[0]} values that are not whole. Round it, or scan it."
+            )
+        raise
 
 
 def tune_weight[Weighted: Guided](

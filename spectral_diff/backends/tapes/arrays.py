@@ -17,7 +17,6 @@ from spectral_diff.backends.tapes.model import (
     Spectral,
     finite_values_of,
     mixed_shapes,
-    no_image,
     squared,
     where,
 )
@@ -50,17 +49,14 @@ class ArrayModel(Model):
     def run(self, function: Callable[[Model, Image], Image], v: NDArray) -> NDArray:
         """Call a function of this model and of v. Overflow is for the caller to look for."""
         with np.errstate(over="ignore", invalid="ignore"):
-            returned = function(self, self._marked(v))
-        if not isinstance(returned, np.ndarray) or returned.shape != self._image_shape:
-            raise no_image(returned, self._image_shape)
-        return self._checked(returned, self._image_shape, "The function must return an image")
+            return np.asarray(self._returned(function(self, self._marked(v))))
 
     @property
     def mean(self) -> NDArray:
         return self._mean.copy()
 
-    def noise(self, like: Image = None) -> NDArray:
-        return self._marked(self._noises(self._image_shape if like is None else np.shape(like)))
+    def _noise(self, like: Image, shape: Shape) -> NDArray:
+        return self._marked(self._noises(shape))
 
     def _checked(self, value: Image, shape: Shape, need: str) -> NDArray:
         values = np.asarray(super()._checked(value, shape, need))

@@ -87,13 +87,25 @@ class Model(ABC):
             raise TypeError(f"m.spectral takes a function of g, and then y; {where()}.")
         return self._spectral(f, self._observation(y, "spectral"))
 
-    @abstractmethod
     def noise(self, like: Image = None) -> Image:
         """Fresh white noise, of an image's shape or of the shape of `like`."""
+        shape = self._image_shape if like is None else getattr(like, "shape", ())
+        if shape not in (self._image_shape, self._observed_shape):
+            raise RuleError(f"m.noise's `like` must be an image or an observation, {where()}.")
+        return self._noise(like, shape)
 
     def report(self, x: Image, level: float) -> None:
         """Mark x as the chain's state, which stands for x₀ + level·n, for curves and snapshots."""
         self._report(self._image(x, "report"), squared(level))
+
+    def _returned(self, value: Any) -> Image:
+        if getattr(value, "shape", None) != self._image_shape:
+            found = f"shape {value.shape}" if hasattr(value, "shape") else type(value).__name__
+            raise RuleError(
+                f"The function must return an image, of shape {self._image_shape}; got {found}. "
+                "End it with `return x`, and mark its states with `m.report(x, level)`."
+            )
+        return value
 
     def _image(self, x: Image, call: str) -> Image:
         return self._checked(x, self._image_shape, f"m.{call} takes an image")
@@ -107,6 +119,9 @@ class Model(ABC):
             got = type(value).__name__ if found is None else f"shape {found}"
             raise RuleError(f"{need}, of shape {shape}, but got {got}, {where()}. {_BETWEEN}")
         return value
+
+    @abstractmethod
+    def _noise(self, like: Image, shape: Shape) -> Image: ...
 
     @abstractmethod
     def _denoise(self, x: Image, level2: float) -> Image: ...
@@ -141,14 +156,6 @@ def mixed_shapes(one: Shape, other: Shape) -> RuleError:
     return RuleError(
         f"An image and an observation are combined, but their shapes are {one} and {other}, "
         f"{where()}. {_BETWEEN}"
-    )
-
-
-def no_image(value: Any, shape: Shape) -> RuleError:
-    found = f"shape {value.shape}" if hasattr(value, "shape") else type(value).__name__
-    return RuleError(
-        f"The function must return an image, of shape {shape}; got {found}. End it with "
-        "`return x`, and mark its states with `m.report(x, level)`."
     )
 
 

@@ -58,6 +58,11 @@ class Symbol:
     def copy(self) -> Symbol:
         return self * 1.0
 
+    def astype(self, dtype: Any, **options: Any) -> Symbol:
+        if np.dtype(dtype).kind != "f":
+            self._recorder.refuse(f"a conversion to {np.dtype(dtype)}")
+        return self.copy()
+
     def __deepcopy__(self, memo: dict) -> Symbol:
         return self.copy()
 
@@ -114,6 +119,11 @@ class Symbol:
     def __itruediv__(self, other: Any) -> Symbol:
         return self._become(self / other)
 
+    def __setitem__(self, index: Any, other: Any) -> None:
+        if index is not ... and not (isinstance(index, slice) and index == slice(None)):
+            self._recorder.refuse("a part of an image")
+        self._become(Symbol(self._recorder, self.shape, {}) + other)
+
     def _become(self, other: Symbol) -> Symbol:
         self._terms = other._terms
         self._scale = other._scale
@@ -145,7 +155,7 @@ class Symbol:
         return getattr(self, _UFUNCS[ufunc][1])(inputs[0])
 
     def __array_function__(self, function: Any, kinds: Any, arguments: Any, options: Any) -> Any:
-        if function not in _FUNCTIONS or options or len(arguments) > 1:
+        if function not in _FUNCTIONS or options.keys() - {"dtype"} or len(arguments) > 1:
             self._recorder.refuse(f"{function.__module__}.{function.__name__}")
         return _FUNCTIONS[function](self)
 
@@ -174,10 +184,11 @@ _FUNCTIONS: dict[Any, Callable[[Symbol], Any]] = {
 }
 _REFUSED = {
     "a test on an image's values": "bool lt le gt ge eq ne contains",
-    "an image's values, as numbers or as an array": "float int array round iter len",
+    "an image's values as numbers": "float int round iter len",
+    "an array made of images (for their mean, write sum(images) / len(images))": "array",
     "a power, a size or a quotient of an image": "pow rpow abs rtruediv floordiv mod",
     "a matrix product with an image": "matmul rmatmul",
-    "a part of an image": "getitem setitem",
+    "a part of an image": "getitem",
 }
 
 

@@ -1,6 +1,8 @@
 """The model that computes nothing, and records a tape."""
 
 import math
+import pickle
+import random
 from collections.abc import Callable
 from functools import partial
 from types import CellType, FunctionType
@@ -16,7 +18,6 @@ from spectral_diff.backends.tapes.model import (
     Model,
     Shape,
     Spectral,
-    no_image,
     values_of,
     where,
 )
@@ -24,8 +25,8 @@ from spectral_diff.backends.tapes.symbol import Symbol, Terms, from_another_call
 from spectral_diff.backends.tapes.tape import State, Tape
 from spectral_diff.model.units import Scaled
 
-_PROBES = np.array([1e-6, 1e-4, 0.003, 0.02, 0.1, 0.3, 0.7, 1.0, 10.0, 1e3])  # values of g
-_SOME = slice(1, 8)
+_PROBES = np.union1d(np.geomspace(1e-12, 1e4, 257), np.linspace(0.01, 1, 100))  # values of g
+_SOME = slice(30, -40)
 
 
 class Fixed(partial):
@@ -47,12 +48,17 @@ class Tracer(Model):
 
     def trace(self, function: Callable[[Model, Image], Image]) -> Tape:
         """Call a function of this model and of v."""
+        generators = _global_generators()
         returned = function(self, Symbol(self, self._observed_shape, {tape.V: 1.0}))
+        if _global_generators() != generators:
+            raise RuleError(
+                "The function draws random numbers of its own, so its law would be that of one "
+                "draw. Take noise from m.noise(). Draw random settings once, and pass them in "
+                "`params`."
+            )
         if self._refusal:  # the function caught it, so on arrays it would take another path
             raise self._refusal
-        if not isinstance(returned, Symbol) or returned.shape != self._image_shape:
-            raise no_image(returned, self._image_shape)
-        output = self._state(returned, 0.0)
+        output = self._state(self._image(self._returned(returned), "report"), 0.0)
         for f, before in self._probed:
             if not _same(values_of(f, _PROBES), before):
                 raise RuleError(
@@ -75,10 +81,7 @@ class Tracer(Model):
     def mean(self) -> Symbol:
         return Symbol(self, self._image_shape, {tape.MEAN: 1.0})
 
-    def noise(self, like: Image = None) -> Symbol:
-        shape = self._image_shape if like is None else getattr(like, "shape", None)
-        if shape not in (self._image_shape, self._observed_shape):
-            raise RuleError(f"m.noise's `like` must be an image or an observation, {where()}.")
+    def _noise(self, like: Image, shape: Shape) -> Symbol:
         observed = shape != self._image_shape
         if isinstance(like, Symbol) and like._terms:
             observed = self._all_observed(like._terms)
@@ -176,6 +179,10 @@ class Tracer(Model):
             if coefficient:
                 self._edges.append((kind, source, node, coefficient, 0, 0, 0))
         return node
+
+
+def _global_generators() -> tuple:
+    return random.getstate(), pickle.dumps(np.random.get_bit_generator().state)
 
 
 def _probed(f: Spectral) -> NDArray:
