@@ -59,11 +59,11 @@ class Linear(Sampler):
         """
         scaled = Scaled(problem)
         backend = self.backend(problem, device).surveyed(scaled)
+        tiling = backend.tiling(scaled.grid)
         if isinstance(problem, BlockProblem):
-            return problem.given(v, partial(self._law_given, backend, scaled), self.name)
+            return problem.given(v, partial(self._law_given, backend, scaled), tiling, self.name)
         modes = problem.analyse(v)
         laws = partial(self._law, backend, scaled)
-        tiling = backend.tiling(scaled.grid)
         return Gaussian.of(problem.prior.fourier.given(modes, laws, tiling, self.name))
 
     def _law(self, backend: Backend, scaled: Scaled, part: slice) -> LinearLaw:

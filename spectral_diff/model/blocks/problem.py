@@ -25,7 +25,7 @@ from spectral_diff.model.gaussian import Gaussian
 from spectral_diff.model.grid import Grid
 from spectral_diff.model.operators import Operator
 from spectral_diff.model.problem import Problem
-from spectral_diff.model.tiling import Part, Source, place
+from spectral_diff.model.tiling import Part, Source, Tiling, place
 
 _LEAST_NOISE = 1e-5
 _MATRICES = 40  # of a block's size, that one thread holds at once in a report
@@ -172,13 +172,15 @@ class BlockProblem(Problem):
         tiling.fill(modes, means, place, observed, label="Mean")
         return BlockGaussian(self.modes, self.modes.synthesise(modes), covariances)
 
-    def given(self, v: ArrayIn, laws: Callable[..., BlockLaw], label: str) -> BlockGaussian:
+    def given(
+        self, v: ArrayIn, laws: Callable[..., BlockLaw], tiling: Tiling, label: str
+    ) -> BlockGaussian:
         """The Gaussian with the offsets and covariances of `laws(part, v's coefficients there)`."""
         observed = self.analyse(v)
         planes = self.modes.grid
         covariances = self.room_for_covariances()
         means = np.empty((planes.channels, planes.size), observed.dtype)
-        planes.tiling().map(partial(_keep, laws), place, observed, means, covariances, label=label)
+        tiling.map(partial(_keep, laws), place, observed, means, covariances, label=label)
         return BlockGaussian(self.modes, self.modes.synthesise(means), covariances)
 
     def room_for_covariances(self, beside: int = 0) -> NDArray:
