@@ -3,6 +3,7 @@ from importlib.resources import files
 import imageio.v3 as iio
 import pytest
 from hypothesis import HealthCheck, settings
+from photos import DATA, SPOT, photographed
 
 import spectral_diff as sd
 
@@ -30,6 +31,16 @@ def problem(grass):
 @pytest.fixture(scope="session")
 def v(problem):
     return problem.observe(problem.prior.sample(rng=0), rng=1)
+
+
+@pytest.fixture(scope="session")
+def camera():
+    return iio.imread(DATA / "camera.png") / 255
+
+
+@pytest.fixture(scope="session")
+def shot(camera):
+    return photographed(camera[:140, :150], SPOT, 0.01)
 
 
 @pytest.fixture

@@ -1,6 +1,5 @@
 import math
 import pickle
-from pathlib import Path
 
 import imageio.v3 as iio
 import numpy as np
@@ -8,37 +7,11 @@ import pytest
 from cases import cases, close, flat_order
 from hypothesis import assume, given
 from hypothesis import strategies as st
-from scipy import signal
+from photos import DATA, SPOT, photographed, rms
 
 import spectral_diff as sd
 from spectral_diff import dense
 from spectral_diff.restore.unseen import iteration
-
-DATA = Path(__file__).parent / "data"
-SPOT = sd.psf.gaussian(1.5)
-
-
-def photographed(scene, psf, sigma, seed=0):
-    """The truth and its image, cropped after the blur, so that nothing wraps around."""
-    axes = tuple(range(psf.ndim))
-    kernel = psf.reshape(psf.shape + (1,) * (scene.ndim - psf.ndim))
-    image = signal.fftconvolve(scene, kernel, "valid", axes)
-    truth = scene[tuple(slice((k - 1) // 2, n - k // 2) for k, n in zip(psf.shape, scene.shape))]  # noqa: B905
-    return truth, image + sigma * np.random.default_rng(seed).normal(size=image.shape)
-
-
-def rms(x):
-    return math.sqrt(np.mean(x**2))
-
-
-@pytest.fixture(scope="module")
-def camera():
-    return iio.imread(DATA / "camera.png") / 255
-
-
-@pytest.fixture(scope="module")
-def shot(camera):
-    return photographed(camera[:140, :150], SPOT, 0.01)
 
 
 @given(cases(), st.booleans())

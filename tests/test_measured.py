@@ -1,10 +1,12 @@
 """PSFs, padding and priors as they come to `deblur`."""
 
+import warnings
+
 import numpy as np
 import pytest
 from cases import close
+from photos import SPOT, photographed, rms
 from scipy import ndimage
-from test_deblur import SPOT, camera, photographed, rms, shot  # noqa: F401
 
 import spectral_diff as sd
 from spectral_diff.restore.measured import prepare
@@ -34,7 +36,7 @@ def test_a_widefield_psfs_cone_is_not_a_pedestal():
     close(used, cone / cone.sum())
 
 
-def test_a_small_psf_on_a_large_canvas_is_cropped(shot):  # noqa: F811
+def test_a_small_psf_on_a_large_canvas_is_cropped(shot):
     image, clean = shot[1], sd.deblur(shot[1], SPOT)
     canvas = np.pad(SPOT, (122, 121))
     close(sd.deblur(image, canvas).mean, clean.mean, 1e-4)
@@ -46,7 +48,7 @@ def test_a_small_psf_on_a_large_canvas_is_cropped(shot):  # noqa: F811
 
 
 @pytest.mark.parametrize("larger", [1, 4, 9, 14])
-def test_a_prior_a_little_larger_than_the_image(camera, larger):  # noqa: F811
+def test_a_prior_a_little_larger_than_the_image(camera, larger):
     truth, image = photographed(camera[:110, :110], psf := sd.psf.motion(15, 40), 0.01)
 
     def error(side):
@@ -58,7 +60,7 @@ def test_a_prior_a_little_larger_than_the_image(camera, larger):  # noqa: F811
 
 @pytest.mark.parametrize("order", [0, 1])
 @pytest.mark.parametrize("slope", [0.1, 0.6])
-def test_the_wedges_of_a_deskew_are_missing(shot, slope, order):  # noqa: F811
+def test_the_wedges_of_a_deskew_are_missing(shot, slope, order):
     truth, image = shot
     lines = np.arange(len(image))[:, None]
     places = np.arange(image.shape[1]) - slope * lines
@@ -71,7 +73,7 @@ def test_the_wedges_of_a_deskew_are_missing(shot, slope, order):  # noqa: F811
     assert rms((result.mean - truth)[seen]) < 1.05 * rms((expected.mean - truth)[seen])
 
 
-def test_rotated_and_sheared_stacks_have_padding_and_dark_scenes_have_none(camera):  # noqa: F811
+def test_rotated_and_sheared_stacks_have_padding_and_dark_scenes_have_none(camera):
     rng = np.random.default_rng(0)
     image = 0.2 + photographed(camera, SPOT, 0.01)[1]
     turned = ndimage.rotate(image, 20, order=1)
@@ -86,3 +88,27 @@ def test_rotated_and_sheared_stacks_have_padding_and_dark_scenes_have_none(camer
         clipped = np.clip(photographed(camera, psf, 0.01)[1], 0.2, 0.7)
         for scene in (blurred, (255 * blurred).round(), rng.poisson(5 * blurred + 0.02), clipped):
             assert not padding(scene[None]).any()
+
+
+@pytest.mark.parametrize("tint", [None, (1, 0.8, 0.5)])
+@pytest.mark.parametrize("pad", [0, 1], ids=["odd", "even"])
+def test_a_psf_for_correlation_is_turned(camera, tint, pad):
+    psf = sd.psf.shake(15, 5)
+    image = photographed(camera[..., None] * tint if tint else camera, psf, 0.01)[1]
+    axis = -1 if image.ndim == 3 else None
+    clean, wrong = sd.deblur(image, psf, axis), np.pad(psf[::-1, ::-1], (pad, 0))
+    with pytest.warns(UserWarning, match="turned by 180°"):
+        result = sd.deblur(image, wrong, axis)
+    assert rms(result.mean - clean.mean) < 0.05 * clean.std.min()
+    assert not clean.notes
+    with warnings.catch_warnings(action="ignore"):
+        close(sd.deblur(image, wrong, axis, turn=False).psf, wrong)
+
+
+@pytest.mark.parametrize("shape", [(48, 48), (100, 90), (20, 40, 40), (3000,)])
+def test_no_psf_is_turned_without_evidence(shape):
+    rng = np.random.default_rng(0)
+    for seed in range(5):
+        psf = rng.dirichlet(np.ones(3 ** len(shape))).reshape([3] * len(shape))
+        image = photographed(sd.Gaussian.power_law(shape, 3).sample(rng=seed), psf, 0.02)[1]
+        close(sd.fit(image, psf, centre=False).psf, psf)

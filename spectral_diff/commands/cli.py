@@ -72,6 +72,7 @@ def _say(kind: str, message: Any) -> None:
     text = (
         str(message)
         .replace("`centre=False`", "--no-centre")
+        .replace("`turn=False`", "--no-turn")
         .replace("`pedestal=0`", "--pedestal 0")
         .replace(", or another factor or tile", ", or --crop")
         .replace("a tile that repeats sooner, or a smaller image", "--crop")
@@ -301,6 +302,7 @@ def deblur(
         str | None, typer.Option(help="The pixel's size along each axis, as Z,Y,X.")
     ] = None,
     centre: Annotated[bool, typer.Option(help="Move a PSF that is off centre.")] = True,
+    turn: Annotated[bool, typer.Option(help="Turn the PSF by 180°, if that fits clearly.")] = True,
     channel_axis: ChannelAxis = None,
     volume: Volume = False,
     pedestal: Pedestal = None,
@@ -330,6 +332,7 @@ def deblur(
             spacing=spacing and [float(x) for x in spacing.split(",")],
             pedestal=pedestal,
             centre=centre,
+            turn=turn,
         )
         stored = (writing.as_float if as_float else writing.stored_like)(result.mean, picture)
         writing.write(out, writing.encode_picture(stored, out), force)

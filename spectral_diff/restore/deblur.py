@@ -124,6 +124,7 @@ def deblur(
     spacing: ArrayIn | None = None,
     pedestal: float | None = None,
     centre: bool = True,
+    turn: bool = True,
 ) -> Deblurred:
     """Deblur a signal, an image or a volume, fitting the prior and the noise level from it.
 
@@ -141,6 +142,8 @@ def deblur(
         spacing: The pixel's size along each axis. By default, that of a volume's slices is fitted.
         pedestal: The PSF's dark level. By default, a flat ground is found and taken off.
         centre: Whether to move a PSF that is off centre.
+        turn: Whether to turn the PSF by 180°, if the image clearly calls for that. With `prior`, it
+            is never turned.
 
     Raises:
         ConvergenceError: If the solve for borders and holes fails.
@@ -148,7 +151,7 @@ def deblur(
     result = Deblurred(
         *scenes.read(
             image, psf, channel_axis, prior=prior, sigma=sigma, mask=mask, periodic=periodic,
-            spacing=spacing, pedestal=pedestal, centre=centre,
+            spacing=spacing, pedestal=pedestal, centre=centre, turn=turn,
         )
     )  # fmt: skip
     _warn(result.notes)

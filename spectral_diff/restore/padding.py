@@ -36,7 +36,7 @@ def _mark(lines: NDArray, fill: float, found: NDArray) -> None:
     ends = (depths > 0) & (depths < len(blank) - 3)
     if ends.sum() < _FEWEST_LINES or not _straight(depths, ends):
         return
-    after = [lines[:, depths[ends] + i, *np.nonzero(ends)].astype(float) for i in range(4)]
+    after = [lines[:, depths[ends] + i, *ends.nonzero()].astype(float) for i in range(4)]  # type: ignore[arg-type]
     # Interpolation spreads a slanted edge's step over two pixels.
     for spread in (0, 1) if np.ptp(depths[ends]) else (0,):
         step = np.abs(after[spread] - fill).mean()

@@ -17,7 +17,7 @@ from spectral_diff.model.fourier import Fourier
 from spectral_diff.model.gaussian import Gaussian
 from spectral_diff.model.grid import Grid
 from spectral_diff.model.problem import Problem
-from spectral_diff.restore import measured
+from spectral_diff.restore import measured, turning
 from spectral_diff.restore.fitting.radial import Radial
 from spectral_diff.restore.fitting.whittle import fit_radial
 from spectral_diff.restore.observed import Observed
@@ -30,6 +30,10 @@ _TOO_SHARP = (
     "The image has detail that this PSF would have removed. Either the PSF is too wide, or the "
     "noise is not white (JPEG, demosaicing), or highlights are clipped. It was treated as noise, "
     "so the result is cautious, and its error bars are only a guide."
+)
+_TURNED = (
+    "The PSF was turned by 180°, which clearly fits the image better: it seems meant for "
+    "correlation, not convolution. `turn=False` leaves it."
 )
 
 
@@ -113,6 +117,7 @@ def read(
     spacing: ArrayIn | None,
     pedestal: float | None,
     centre: bool,
+    turn: bool,
 ) -> tuple[Scene, Observed]:
     """Check the arguments of `deblur`, and fit what is not given."""
     values = checks.numbers(image, "image")
@@ -133,9 +138,22 @@ def read(
     if prior is None or sigma is None:
         scene = _fitted(seen, psf, size, sigma, steps, periodic)
         if prior is None:
-            return scene, seen
+            other = _turned_psf(scene, seen) if turn else None
+            if other is None:
+                return scene, seen
+            seen = replace(seen, notes=(*seen.notes, _TURNED))
+            return _fitted(seen, other, size, sigma, steps, periodic), seen
         sigma = scene.sigma
     return _with_prior(seen, psf, size, sigma, prior, periodic)
+
+
+def _turned_psf(scene: Scene, seen: Observed) -> NDArray | None:
+    """The PSF turned by 180°, if the image's first component clearly calls for that."""
+    other = turning.turned(scene.psf, scene.grid.spatial)
+    if other is None:
+        return None
+    tile = np.tensordot(scene.mixing.T[:1], turning.liveliest_tile(seen.pixels, other), 1)
+    return other if turning.is_better(other, scene.problems(tile.shape[1:])[0], tile) else None
 
 
 def _borders(spatial: Shape, psf: NDArray) -> list[int]:

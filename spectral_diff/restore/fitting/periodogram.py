@@ -44,7 +44,7 @@ class Periodogram(NamedTuple):
         short = False
         for axis, length in enumerate(() if periodic else grid.spatial):
             ramp = max(_RAMP, _RAMP_WIDTHS * extent(psf, axis, 1 / 6) / 2)
-            windows.append(_window(length, ramp))
+            windows.append(window(length, ramp))
             short |= length > 1 and length < 4 * ramp
 
         kept, frequencies, weight = _thinned(grid)
@@ -66,20 +66,20 @@ class Periodogram(NamedTuple):
     def smear(self, spectra: NDArray) -> NDArray:
         """The factor (C, n) by which the window changes the periodogram of these spectra (C, F)."""
         lags = fft.inverse(spectra + 0j, self.grid.spatial, overwrite=True)
-        for window in np.ix_(*self.windows):
-            waves = fft.forward(window.reshape(1, -1), float)
-            overlap = fft.inverse(power(waves) + 0j, (window.size,))
-            lags *= overlap.reshape(window.shape) / overlap[0, 0]
+        for taper in np.ix_(*self.windows):
+            waves = fft.forward(taper.reshape(1, -1), float)
+            overlap = fft.inverse(power(waves) + 0j, (taper.size,))
+            lags *= overlap.reshape(taper.shape) / overlap[0, 0]
         smeared = np.maximum(fft.forward(lags, float).real[:, self.kept], spectra.min())
         return smeared / spectra[:, self.kept]
 
 
-def _window(length: int, least: float) -> NDArray:
+def window(length: int, least: float) -> NDArray:
     """Tukey's, with a mean square of 1."""
     edge = np.minimum(np.arange(length), np.arange(length)[::-1]) + 0.5
     ramp = max(_TAPER * length / 2, min(length / 2, least))
-    window = np.sin(np.pi / 2 * np.minimum(edge / ramp, 1)) ** 2
-    return window / np.sqrt(np.mean(window**2))
+    taper = np.sin(np.pi / 2 * np.minimum(edge / ramp, 1)) ** 2
+    return taper / np.sqrt(np.mean(taper**2))
 
 
 @functools.lru_cache(maxsize=2)
