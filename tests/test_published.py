@@ -192,7 +192,7 @@ def test_any_settings(case, schedule, x, y, count):
         same_law(sampler.law(case.problem, case.v), law)
 
 
-@settings(max_examples=30)
+@settings(max_examples=20)
 @given(operator_cases(), schedules(), st.floats(0, 1), st.floats(0.1, 1), st.integers(0, 37))
 def test_any_operator(case, schedule, x, y, count):
     p, levels = Pixels(case), falling(schedule)

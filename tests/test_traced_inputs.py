@@ -217,6 +217,8 @@ def test_a_function_that_draws_its_own_numbers_has_no_law():
     for draw in (random.random, np.random.rand):
         with pytest.raises(sd.RuleError, match="random numbers"):
             of(lambda m, v, x, draw=draw: draw() * x).law(BLUR.problem, BLUR.v)
+    # A draw that changes nothing, as by another thread, is no fault.
+    assert of(lambda m, v, x: (1 + 0 * random.random()) * x).law(BLUR.problem, BLUR.v).std.all()
 
 
 def test_a_multistep_solver_with_its_whole_history():

@@ -91,9 +91,7 @@ class Sampler(Frozen):
     @property
     def params(self) -> dict[str, Any]:
         """Its named parameters. A rule's values per step have that for t = 1 first."""
-        return {
-            key: read_only(x) if isinstance(x, np.ndarray) else x for key, x in self._params.items()
-        }
+        return self._params | {key: read_only(x) for key, x in self._arrays().items()}
 
     def tunable(self) -> dict[str, tuple[Any, tuple[float, float]]]:
         # For the tuners: each setting that they may vary, with its value and its limits.
@@ -144,6 +142,9 @@ class Sampler(Frozen):
         return self.replace(schedule=schedule, **values)
 
     def _per_step(self) -> dict[str, NDArray]:
+        return self._arrays()
+
+    def _arrays(self) -> dict[str, NDArray]:
         return {key: x for key, x in self._params.items() if isinstance(x, np.ndarray)}
 
     def run(

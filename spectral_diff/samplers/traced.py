@@ -17,7 +17,7 @@ from spectral_diff.backends.interface import DivergenceError, NonlinearError
 from spectral_diff.backends.tapes.arrays import ArrayModel, Listener
 from spectral_diff.backends.tapes.kernel import TapeKernel, no_states
 from spectral_diff.backends.tapes.model import Image, Model, OverBudget
-from spectral_diff.backends.tapes.tracer import Tracer
+from spectral_diff.backends.tapes.tracer import Tracer, trace
 from spectral_diff.engine.memory import require_memory
 from spectral_diff.engine.noise import Seed
 from spectral_diff.model import checks
@@ -83,7 +83,7 @@ class Traced(Linear):
 
     def _per_step(self) -> dict[str, NDArray]:
         steps = len(self.schedule)
-        return {key: x for key, x in super()._per_step().items() if len(x) in (steps, steps + 1)}
+        return {key: x for key, x in self._arrays().items() if len(x) in (steps, steps + 1)}
 
     def replace(self, **changes: Any) -> Self:
         other = super().replace(**changes)
@@ -122,7 +122,7 @@ class Traced(Linear):
     def backend(self, problem: Problem, device: str = "cpu") -> TapeKernel:
         if device != "cpu":
             raise ValueError(f'A traced function runs only on device="cpu", got {device!r}.')
-        tape = Tracer(Scaled(problem)).trace(self._call)
+        tape = trace(self._call, Scaled(problem))
         return TapeKernel(tape, problem, float(self.schedule.sigmas[-1]))
 
     def _evaluations(self, most: float, problem: Problem | None) -> float:
@@ -172,10 +172,8 @@ class Traced(Linear):
         v = problem.observation(v)
         model = ArrayModel(scaled, on_demand(rng, noise), listener)
         given = np.divide(v, scaled.unit, dtype=float)
-        prior_square = (
-            problem.prior.fourier.energy / math.prod(problem.prior.shape) / scaled.unit**2
-        )
-        limit = _FAR * (1 + prior_square + np.mean(given**2))
+        energy = problem.prior.fourier.energy / scaled.unit**2
+        limit = _FAR * (1 + energy / math.prod(problem.prior.shape) + np.mean(given**2))
         image = model.run(self._call, given)
         with np.errstate(over="ignore"):
             if not np.mean(image**2) <= limit:
@@ -217,7 +215,7 @@ class Traced(Linear):
         return len(states)
 
     def _identity(self) -> tuple:
-        arrays = {key: (x.shape, x.tobytes()) for key, x in super()._per_step().items()}
+        arrays = {key: (x.shape, x.tobytes()) for key, x in self._arrays().items()}
         return type(self), self.function, self.name, self.schedule, self._params | arrays
 
     def __hash__(self) -> int:

@@ -48,14 +48,7 @@ class Tracer(Model):
 
     def trace(self, function: Callable[[Model, Image], Image]) -> Tape:
         """Call a function of this model and of v."""
-        generators = _global_generators()
         returned = function(self, Symbol(self, self._observed_shape, {tape.V: 1.0}))
-        if _global_generators() != generators:
-            raise RuleError(
-                "The function draws random numbers of its own, so its law would be that of one "
-                "draw. Take noise from m.noise(). Draw random settings once, and pass them in "
-                "`params`."
-            )
         if self._refusal:  # the function caught it, so on arrays it would take another path
             raise self._refusal
         output = self._state(self._image(self._returned(returned), "report"), 0.0)
@@ -179,6 +172,21 @@ class Tracer(Model):
             if coefficient:
                 self._edges.append((kind, source, node, coefficient, 0, 0, 0))
         return node
+
+
+def trace(function: Callable[[Model, Image], Image], scaled: Scaled) -> Tape:
+    """The function's tape. If a global generator was used meanwhile, a second must be the same."""
+    generators = _global_generators()
+    first = Tracer(scaled).trace(function)
+    if _global_generators() != generators:
+        second = Tracer(scaled).trace(function)
+        if first.output != second.output or not np.array_equal(first.edges, second.edges):
+            raise RuleError(
+                "The function draws random numbers of its own, so its law would be that of one "
+                "draw. Take noise from m.noise(). Draw random settings once, and pass them in "
+                "`params`."
+            )
+    return first
 
 
 def _global_generators() -> tuple:
