@@ -4,7 +4,7 @@ from functools import partial
 
 import numpy as np
 import pytest
-from cases import cases, close, fixed_case, noised, observations, same_law
+from cases import cases, close, fixed_case, noised, observations, project, same_law, support_of
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from operators import TASKS, operator_cases, task_case
@@ -21,9 +21,11 @@ EVERY_CASE |= {name: partial(task_case, name) for name in TASKS}
 every_case = pytest.mark.parametrize("make", EVERY_CASE.values(), ids=EVERY_CASE)
 
 
-def dense_curve(m, case):
+def dense_curve(m, case, basis=None):
     posterior = dense.posterior(case.matrices, m.v[:, 0])
     pairs = [(m.law, posterior), *((x, noised(posterior, abar)) for x, abar in m.states[::-1])]
+    if basis is not None:
+        pairs = [[project(law, basis) for law in pair] for pair in pairs]
     return [dense.wasserstein(*pair) for pair in pairs]
 
 
@@ -43,6 +45,7 @@ def test_random_linear_programs(case, program, on_blas):
         same_law(sampler.law(problem, v), m.law)
         same_law(sampler.solve(problem).law(v), m.law)
     close(row.curve, dense_curve(m, case), 2e-7)  # the root of round-off, in singular covariances
+    close(row.curve_support, dense_curve(m, case, support_of(case)), 2e-7)
     assert row.nfe == m.calls
 
     likes = [v if x == "noise" and not i % 3 else problem.prior.mean for x, i, *_ in program]

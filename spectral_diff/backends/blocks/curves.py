@@ -5,12 +5,13 @@ values alone, in the engine's own coordinates, and is many times faster than the
 it would lose too many digits to cancellation, the polar form is used after all.
 """
 
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from spectral_diff.backends.blocks.chain import LawChain
+from spectral_diff.backends.blocks.chain import Coordinates, LawChain
 from spectral_diff.backends.interface import curve_of
 from spectral_diff.engine import lanes as vectors
 from spectral_diff.engine import matrices
@@ -29,11 +30,14 @@ from spectral_diff.engine.lanes import (
     sqrt,
     zero_like,
 )
+from spectral_diff.model.blocks.batch import BlockLaw
+from spectral_diff.model.coupled import CoupledLaw
 from spectral_diff.model.support import support
 from spectral_diff.model.tiling import weighted_sum
 from spectral_diff.model.trial import Trial
 
 _LEAST_SHARE = 1e-11  # of the traces, at which W₂ is still right to about 1e-10 of their root
+_NO_ROOT = np.empty(0)  # a bias needs none
 _WIDEST = 48  # beyond this, LAPACK is faster
 
 
@@ -46,8 +50,7 @@ class OwnCurve:
         batch = trial.believed
         posterior = batch.posterior()
         live = chain.coordinates.live
-        self._covariance = chain.coordinates.covariance(posterior.covariance)
-        self._packed = vectors.pack(self._covariance[np.tril_indices(live.sum())])
+        self._target = _Target(chain.coordinates.covariance(posterior.covariance))
         self._on_support = support(batch.lam)[live]
 
         # The mean is linear in [1; v]. Each column of `probes` is v, or adds to its covariance.
@@ -65,11 +68,9 @@ class OwnCurve:
         columns, covariance = self._chain.followed()
         bias = power(product(columns, self._probes) - np.sqrt(abar) * self._means).sum(axis=1)
         variances = matrices.diagonal(covariance).real
-        targets = abar * matrices.diagonal(self._covariance).real + u
-        traces = weighted_sum(variances + targets, weight)
-        overlap = weighted_sum(self._overlaps(covariance, abar, u), weight)
-        followed = weighted_sum(bias, weight) + traces - 2 * overlap
-        if followed < _LEAST_SHARE * traces:
+        targets = self._target.variances(abar, u)
+        followed = self._target.squared_distance(bias, covariance, abar, u, weight)
+        if followed is None:
             return curve_of(self._trial, [(self._chain.law(), abar, u)])[:, 0]
 
         # A mode with λ = 0 is independent of the others, whether it is followed or not.
@@ -78,6 +79,56 @@ class OwnCurve:
         others = power(means) + (np.sqrt(left_out) - np.sqrt(u)) ** 2
         whole = followed + weighted_sum(others, weight)
         return np.array([whole, max(followed - weighted_sum(off, weight), 0.0)])
+
+
+class LawCurve:
+    """The same for whole laws, which must be real wherever the posterior is, in `Coordinates`."""
+
+    def __init__(self, trial: Trial) -> None:
+        self._trial = trial
+        batch = trial.believed
+        self._coordinates = Coordinates(batch, np.ones(len(batch.lam), bool))
+        self._target = _Target(self._coordinates.covariance(batch.posterior().covariance))
+        self._on_support = support(batch.lam)
+
+    def squares(self, law: BlockLaw, abar: float, u: float) -> NDArray:
+        trial = self._trial
+        posterior = trial.truth.posterior()
+        means = CoupledLaw(law.offset, law.gain, _NO_ROOT)
+        target = CoupledLaw(
+            np.sqrt(abar) * posterior.offset, np.sqrt(abar) * posterior.gain, _NO_ROOT
+        )
+        _, bias = trial.bias(means, target)
+        covariance = self._coordinates.covariance(law.covariance)
+        distance = partial(self._target.squared_distance, abar=abar, u=u, weight=trial.truth.weight)
+        whole = on_support = distance(bias, covariance)
+        if not (kept := self._on_support).all():  # give the other modes the target's own law
+            covariance = covariance * (kept[:, None] & kept)
+            matrices.diagonal(covariance)[~kept] = u
+            on_support = distance(bias * kept, covariance)
+        if whole is None or on_support is None:
+            return curve_of(trial, [(law, abar, u)])[:, 0]
+        return np.array([whole, on_support])
+
+
+class _Target:
+    """The posterior's covariances, which are noised to ᾱ·covariance + u."""
+
+    def __init__(self, covariance: NDArray) -> None:
+        self._covariance = covariance
+        self._packed = vectors.pack(covariance[np.tril_indices(len(covariance))])
+
+    def variances(self, abar: float, u: float) -> NDArray:
+        return abar * matrices.diagonal(self._covariance).real + u
+
+    def squared_distance(
+        self, bias: NDArray, covariance: NDArray, abar: float, u: float, weight: NDArray
+    ) -> float | None:
+        """W₂², from each mode's squared `bias`; None if too many digits would be lost."""
+        traces = weighted_sum(matrices.diagonal(covariance).real + self.variances(abar, u), weight)
+        overlap = weighted_sum(self._overlaps(covariance, abar, u), weight)
+        square = weighted_sum(bias, weight) + traces - 2 * overlap
+        return None if square < _LEAST_SHARE * traces else square
 
     def _overlaps(self, covariance: NDArray, abar: float, u: float) -> NDArray:
         """‖Fᴴ G‖₁ for each block."""

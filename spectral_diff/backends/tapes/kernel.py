@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from spectral_diff.backends import limits
+from spectral_diff.backends.blocks.curves import LawCurve
 from spectral_diff.backends.interface import Verdicts, Watch, curve_of
 from spectral_diff.backends.tapes.laws import Laws, Stretch
 from spectral_diff.backends.tapes.plan import Plan, forward
@@ -84,7 +85,11 @@ class TapeKernel:
     def curve(self, trial: Trial) -> tuple[TapeOutcome, NDArray]:
         outcome = self.solve(trial.believed)
         states = itertools.chain(self._reported(outcome), [(outcome.law, 1.0, 0.0)])
-        return outcome, np.fmin(curve_of(trial, states), np.inf)
+        own_blocks = isinstance(trial.believed, BlockBatch) and trial.truth is trial.believed
+        if not own_blocks or self.tape.mixes:
+            return outcome, np.fmin(curve_of(trial, states), np.inf)
+        squares = list(itertools.starmap(LawCurve(trial).squares, states))
+        return outcome, np.fmin(np.transpose(squares), np.inf)
 
     def _reported(self, outcome: TapeOutcome) -> Iterator[tuple[Any, float, float]]:
         """What `curve_of` takes, at each state that the function reported."""
