@@ -251,7 +251,7 @@ def test_mistakes_get_one_line_and_lose_nothing():
         "compare in.png --sigma 10": "pass 0.03922",
         "compare in.png --alpha nan": "alpha must be a finite number, got nan.\n",
         "compare in.png --sigma 0": "sigma",
-        "compare in.png --steps 1001": "steps",
+        "compare in.png --steps 0": "steps must be from 1",
     }.items():
         run(line, error=error)
     assert Path("in.png").read_bytes() == before
