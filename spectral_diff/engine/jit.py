@@ -12,6 +12,8 @@ from numpy.typing import NDArray
 
 from spectral_diff.engine.numba_private import cache_on_disk
 
+inline = register_jitable(fastmath={"contract"}, forceinline=True, error_model="numpy")
+
 
 @register_jitable(inline="always")  # so that the strides are known
 def aligned(rows: int, length: int) -> NDArray:

@@ -4,6 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from spectral_diff.model import checks
+from spectral_diff.model.grid import Grid
 
 _MOST_LOST = 0.02  # the share of its light that may be cropped off a PSF
 
@@ -34,6 +35,35 @@ def prepare(
         values = _centred(values, tuple(np.maximum(values.shape, spatial)), notes)
     values = _cropped(values, spatial)
     return values / values.sum(), notes
+
+
+def by_channel(
+    psf: checks.ArrayIn, grid: Grid, pedestal: float | None, centre: bool
+) -> tuple[list[NDArray], list[str]]:
+    """Each channel's prepared PSF, from one for all or one for each; and the notes."""
+    ndim = len(grid.spatial)
+    listed = isinstance(psf, list | tuple) and all(np.ndim(x) == ndim for x in psf) and len(psf) > 0
+    if grid.channel_axis is None or not (listed or getattr(psf, "ndim", 0) == ndim + 1):
+        one, notes = prepare(psf, grid.spatial, pedestal, centre)
+        return [one] * grid.channels, notes
+    each = psf if listed else np.moveaxis(checks.numbers(psf, "psf"), grid.channel_axis, 0)
+    if len(each) != grid.channels:
+        raise ValueError(
+            f"psf has an axis more than the image's spatial shape, {grid.spatial}, so it must hold "
+            f"a PSF for each of the {grid.channels} channels; got {len(each)}. Pass a list of them, "
+            "or one PSF without that axis."
+        )
+    prepared = [prepare(x, grid.spatial, pedestal, centre) for x in each]
+    notes = [f"Channel {c}: {note}" for c, (_, found) in enumerate(prepared) for note in found]
+    return [x for x, _ in prepared], notes
+
+
+def stacked(psfs: list[NDArray]) -> NDArray:
+    """PSFs on one canvas, with their origins together."""
+    canvas = np.zeros((len(psfs), *np.max([x.shape for x in psfs], axis=0)))
+    for plane, psf in zip(canvas, psfs, strict=True):
+        _middle(plane, psf.shape)[...] = psf
+    return canvas
 
 
 def extent(psf: NDArray, axis: int, tail: float) -> int:

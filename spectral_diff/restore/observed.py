@@ -12,6 +12,7 @@ from spectral_diff.model.checks import ArrayIn
 from spectral_diff.model.grid import Grid
 from spectral_diff.restore.padding import padding
 
+_FEWEST_PIXELS = 32
 _BARS = "Blank bars or wedges along the image's edges were treated as missing, and filled in."
 
 
@@ -55,6 +56,16 @@ class Observed:
             level = _means(pixels)
             notes.append(_BARS)
         return cls(grid, pixels, holes, level, tuple(notes))
+
+    def count_to_fit_on(self) -> int:
+        """The number of pixels that were seen, which must be enough for a fit."""
+        count = self.grid.pixels - (0 if self.holes is None else np.count_nonzero(self.holes))
+        if count < _FEWEST_PIXELS:
+            raise ValueError(
+                f"image has {count} usable pixels, and a fit needs {_FEWEST_PIXELS}. "
+                "Give both `prior` and `sigma`."
+            )
+        return int(count)
 
 
 def _means(pixels: NDArray) -> NDArray:

@@ -1,18 +1,16 @@
 """An image with its PSF, and the priors and noise level that explain it."""
 
-import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from spectral_diff.engine import fftw
 from spectral_diff.engine.arrays import mix
-from spectral_diff.engine.memory import require_memory
 from spectral_diff.model import checks, priors
-from spectral_diff.model.checks import ArrayIn
 from spectral_diff.model.fourier import Fourier
 from spectral_diff.model.gaussian import Gaussian
 from spectral_diff.model.grid import Grid
@@ -25,16 +23,21 @@ from spectral_diff.restore.unseen.border import WIDEST
 from spectral_diff.restore.unseen.field import Field, corner
 
 Shape = tuple[int, ...]
-_FEWEST_PIXELS = 32  # to fit on
-_TOO_SHARP = (
+TOO_SHARP = (
     "The image has detail that this PSF would have removed. Either the PSF is too wide, or the "
     "noise is not white (JPEG, demosaicing), or highlights are clipped. It was treated as noise, "
     "so the result is cautious, and its error bars are only a guide."
 )
-_TURNED = (
-    "The PSF was turned by 180°, which clearly fits the image better: it seems meant for "
-    "correlation, not convolution. `turn=False` leaves it."
-)
+
+
+class Options(NamedTuple):
+    """Those of `deblur` that the fit reads. `sigma` has a value for each channel, or is None."""
+
+    sigma: NDArray | None
+    spacing: NDArray | None
+    periodic: bool
+    turn: bool
+    resize: bool
 
 
 @dataclass(frozen=True, eq=False)
@@ -105,58 +108,31 @@ class Scene:
         return Gaussian.of(Fourier.build(self.grid, lam, basis, self.grid.as_given(self.level)))
 
 
-def read(
-    image: ArrayIn,
-    psf: ArrayIn,
-    channel_axis: int | None,
-    *,
-    prior: Gaussian | None,
-    sigma: float | None,
-    mask: ArrayIn | None,
-    periodic: bool,
-    spacing: ArrayIn | None,
-    pedestal: float | None,
-    centre: bool,
-    turn: bool,
+def scene_of(
+    seen: Observed, psf: NDArray, prior: Gaussian | None, options: Options
 ) -> tuple[Scene, Observed]:
-    """Check the arguments of `deblur`, and fit what is not given."""
-    values = checks.numbers(image, "image")
-    grid = Grid.of(values.shape, channel_axis, "image")
-    psf, notes = measured.prepare(psf, grid.spatial, pedestal, centre)
-    borders = [0] * psf.ndim if periodic else _borders(grid.spatial, psf)
-    need = 8 * math.prod(np.add(grid.spatial, borders).tolist()) * (4 + 5 * grid.channels)
-    require_memory(need, f"Deblurring an image of shape {grid.shape}")
-    sigma = None if sigma is None else checks.number(sigma, "sigma", positive=True)
-    steps = None if spacing is None else checks.per_axis(spacing, "spacing", len(grid.spatial))
-
-    seen = Observed.of(grid, values, [np.ma.getmask(image), mask], bars=not periodic)
-    seen = replace(seen, notes=(*notes, *seen.notes))
+    """Fit what is not given."""
+    grid = seen.grid
+    periodic = options.periodic
+    sigma = None if options.sigma is None else float(options.sigma[0])
+    gaps = [0] * psf.ndim if periodic else borders(grid.spatial, psf)
     # A plain border's iterations cost its width; any other's cost FFTs.
-    multiple = 1 if seen.holes is None and max(borders) <= WIDEST else 8
-    pairs = zip(grid.spatial, borders, strict=True)
+    multiple = 1 if seen.holes is None and max(gaps) <= WIDEST else 8
+    pairs = zip(grid.spatial, gaps, strict=True)
     size = tuple(fftw.fast_length(n + k, multiple) if k else n for n, k in pairs)
     if prior is None or sigma is None:
-        scene = _fitted(seen, psf, size, sigma, steps, periodic)
+        scene, radial = _fitted(seen, psf, size, sigma, options.spacing, periodic)
         if prior is None:
-            other = _turned_psf(scene, seen) if turn else None
+            other = turning.better(seen.pixels, psf, radial) if options.turn else None
             if other is None:
                 return scene, seen
-            seen = replace(seen, notes=(*seen.notes, _TURNED))
-            return _fitted(seen, other, size, sigma, steps, periodic), seen
+            seen = replace(seen, notes=(*seen.notes, turning.NOTE))
+            return _fitted(seen, other, size, sigma, options.spacing, periodic)[0], seen
         sigma = scene.sigma
     return _with_prior(seen, psf, size, sigma, prior, periodic)
 
 
-def _turned_psf(scene: Scene, seen: Observed) -> NDArray | None:
-    """The PSF turned by 180°, if the image's first component clearly calls for that."""
-    other = turning.turned(scene.psf, scene.grid.spatial)
-    if other is None:
-        return None
-    tile = np.tensordot(scene.mixing.T[:1], turning.liveliest_tile(seen.pixels, other), 1)
-    return other if turning.is_better(other, scene.problems(tile.shape[1:])[0], tile) else None
-
-
-def _borders(spatial: Shape, psf: NDArray) -> list[int]:
+def borders(spatial: Shape, psf: NDArray) -> list[int]:
     """Room for the PSF's reach on both sides, and for opposite edges to be unrelated."""
     gap, most = (16, 192) if len(spatial) < 3 else (8, 40)
     reaches = (measured.extent(psf, axis, 0.001) for axis in range(psf.ndim))
@@ -174,23 +150,18 @@ def _fitted(
     sigma: float | None,
     spacing: NDArray | None,
     periodic: bool,
-) -> Scene:
+) -> tuple[Scene, Radial]:
     """Fit radial priors to the principal components of the channels."""
     grid = seen.grid
     holes = seen.holes
-    count = grid.pixels - (0 if holes is None else np.count_nonzero(holes))
-    if count < _FEWEST_PIXELS:
-        raise ValueError(
-            f"image has {count} usable pixels, and a fit needs {_FEWEST_PIXELS}. "
-            "Give both `prior` and `sigma`."
-        )
+    count = seen.count_to_fit_on()
     # Holes are refilled with draws from the last fit, until it settles (stochastic EM).
     pixels = seen.pixels
     before = 0.0
     rng = np.random.default_rng(0)
     for _ in range(40):
         radial = fit_radial(pixels, seen.level.ravel(), psf, sigma, spacing, periodic)
-        notes = (*seen.notes, _TOO_SHARP) if radial.too_sharp else seen.notes
+        notes = (*seen.notes, TOO_SHARP) if radial.too_sharp else seen.notes
         scene = Scene(
             grid, checks.precision(seen.pixels), holes, psf, size, seen.level, radial.mixing,
             partial(_radial_prior, radial), radial.sigma, notes,
@@ -203,7 +174,7 @@ def _fitted(
         pairs = zip(fields, scene.embedded([x.problem for x in fields], seen), strict=True)
         draws = [x.prior.synthesise(x.fill(v, 1) + x.fill_error(rng, 1)) for x, v in pairs]
         pixels = grid.channels_first(scene.image(draws, float))
-    return scene
+    return scene, radial
 
 
 def _with_prior(

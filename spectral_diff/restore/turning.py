@@ -11,15 +11,34 @@ import numpy as np
 from numpy.typing import NDArray
 
 from spectral_diff.engine.fftw import fast_length
+from spectral_diff.model.fourier import Fourier
+from spectral_diff.model.gaussian import Gaussian
+from spectral_diff.model.grid import Grid
 from spectral_diff.model.problem import Problem
 from spectral_diff.restore.fitting.periodogram import window
+from spectral_diff.restore.fitting.radial import Radial
 
 _PIXELS = 1 << 16  # in the tile that is looked at
 _TILES = 4  # to choose from, along each axis
 _CLEAR = 0.015  # real shakes show 0.06 to 0.1; on Gaussian fields it is about 1/√pixels
+NOTE = (
+    "The PSF was turned by 180°, which clearly fits the image better: it seems meant for "
+    "correlation, not convolution. `turn=False` leaves it."
+)
 
 
-def turned(psf: NDArray, spatial: tuple[int, ...]) -> NDArray | None:
+def better(pixels: NDArray, psf: NDArray, radial: Radial) -> NDArray | None:
+    """The turned PSF, if the first component of pixels (C, *spatial) clearly calls for that."""
+    other = _turned(psf, pixels.shape[1:])
+    if other is None:
+        return None
+    tile = np.tensordot(radial.mixing.T[:1], _liveliest_tile(pixels, other), 1)
+    grid = Grid(tile.shape[1:], 1, 0)
+    prior = Gaussian.of(Fourier.build(grid, radial.spectra(grid)[:1], None, 0.0))
+    return other if _is_better(other, Problem(prior, psf, radial.sigma), tile) else None
+
+
+def _turned(psf: NDArray, spatial: tuple[int, ...]) -> NDArray | None:
     """The PSF turned about its origin; None if that would only move it, or would not fit."""
     if np.abs(psf - np.flip(psf)).sum() < 0.01:
         return None
@@ -27,7 +46,7 @@ def turned(psf: NDArray, spatial: tuple[int, ...]) -> NDArray | None:
     return np.flip(odd) if np.less_equal(odd.shape, spatial).all() else None
 
 
-def liveliest_tile(pixels: NDArray, psf: NDArray) -> NDArray:
+def _liveliest_tile(pixels: NDArray, psf: NDArray) -> NDArray:
     """The part of an image (C, *spatial) with the most contrast."""
     spatial = pixels.shape[1:]
     usual = round(_PIXELS ** (1 / psf.ndim))
@@ -40,7 +59,7 @@ def liveliest_tile(pixels: NDArray, psf: NDArray) -> NDArray:
     return max(tiles, key=lambda tile: tile[..., ::5].std(dtype=float))
 
 
-def is_better(other: NDArray, problem: Problem, tile: NDArray) -> bool:
+def _is_better(other: NDArray, problem: Problem, tile: NDArray) -> bool:
     """Whether another PSF clearly explains a tile (1, *spatial) better than the problem's own."""
     windows = np.ix_(*(window(n, 0) for n in tile.shape[1:]))
     tapered = (tile - tile.mean()) * math.prod(x / x.max() for x in windows)

@@ -33,6 +33,7 @@ class Periodogram(NamedTuple):
     mixing: NDArray  # turns the components back into channels
     g: NDArray
     power: NDArray
+    waves: NDArray  # the components' coefficients
 
     @classmethod
     def of(
@@ -51,6 +52,7 @@ class Periodogram(NamedTuple):
         waves = fft.forward(stack, float, levels, windows).take(kept, axis=1)
         covariance = ((weight * waves) @ waves.conj().T).real
         mixing = np.linalg.eigh(covariance).eigenvectors[:, ::-1]  # the strongest first
+        components = mixing.T @ waves
         return cls(
             grid=grid,
             windows=windows,
@@ -60,7 +62,8 @@ class Periodogram(NamedTuple):
             weight=weight,
             mixing=mixing,
             g=power(h[kept]),
-            power=power(mixing.T @ waves),
+            power=power(components),
+            waves=components,
         )
 
     def smear(self, spectra: NDArray) -> NDArray:

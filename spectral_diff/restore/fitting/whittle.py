@@ -35,31 +35,48 @@ def fit_radial(
 
     `levels` are the channels' means. A volume's `spacing` is fitted too, if it is None.
     """
-    shape = stack.shape[1:]
     h = fft.multiplier(psf, stack.shape[1:])
+    data = Periodogram.of(stack, levels, psf, h, periodic)
+    return fit_periodogram(data, power(h) if data.short else None, sigma, spacing)
 
-    def fitted(data: Periodogram) -> Radial:
-        steps = np.ones(len(shape)) if spacing is None else spacing
-        if spacing is None and len(shape) == 3 and min(shape) > 3:
-            steps = _fit_spacing(data, sigma)
-        floor = _noise_floor(data, steps)
-        level = floor if sigma is None else sigma
-        radial = _fit(data, steps, level, capped=floor is not None)
-        if floor is not None:
-            return replace(radial, too_sharp=True)
-        if len(shape) != 2 or min(shape) < 16:
-            return radial
-        by_direction = _fit_directions(data, radial)
-        turned = data._replace(g=data.g * around(by_direction, data.frequencies))
-        return replace(_fit(turned, steps, sigma), by_direction=by_direction)
 
-    raw = Periodogram.of(stack, levels, psf, h, periodic)
-    radial = fitted(raw)
+def fit_periodogram(
+    raw: Periodogram, g: NDArray | None, sigma: float | None, spacing: NDArray | None
+) -> Radial:
+    """`fit_radial`, from its periodogram. g (F,) is needed if that has a short window."""
+    radial = _fitted(raw, sigma, spacing)
     # A short window smears a steep spectrum outwards. The last fit tells by how much.
     for _ in range(2 if raw.short else 0):
-        expected = power(h) * radial.spectra(raw.grid) + radial.sigma**2
-        radial = fitted(raw._replace(power=raw.power / raw.smear(expected)))
+        expected = g * radial.spectra(raw.grid) + radial.sigma**2
+        radial = _fitted(raw._replace(power=raw.power / raw.smear(expected)), sigma, spacing)
     return radial
+
+
+def typical(data: Periodogram, sigma: float | None, spacing: NDArray | None) -> Radial:
+    """A quick fit, with no directions, which ignores sharp peaks."""
+    return _fit(data, _spacing(data, sigma, spacing), sigma, typical=True)
+
+
+def _spacing(data: Periodogram, sigma: float | None, given: NDArray | None) -> NDArray:
+    shape = data.grid.spatial
+    if given is None and len(shape) == 3 and min(shape) > 3:
+        return _fit_spacing(data, sigma)
+    return np.ones(len(shape)) if given is None else given
+
+
+def _fitted(data: Periodogram, sigma: float | None, spacing: NDArray | None) -> Radial:
+    shape = data.grid.spatial
+    steps = _spacing(data, sigma, spacing)
+    floor = _noise_floor(data, steps)
+    level = floor if sigma is None else sigma
+    radial = _fit(data, steps, level, capped=floor is not None)
+    if floor is not None:
+        return replace(radial, too_sharp=True)
+    if len(shape) != 2 or min(shape) < 16:
+        return radial
+    by_direction = _fit_directions(data, radial)
+    turned = data._replace(g=data.g * around(by_direction, data.frequencies))
+    return replace(_fit(turned, steps, sigma), by_direction=by_direction)
 
 
 def _curves(
@@ -103,8 +120,14 @@ def _noise_floor(data: Periodogram, spacing: NDArray) -> float | None:
     return sigma and _CAUTION * sigma
 
 
-def _fit(data: Periodogram, spacing: NDArray, sigma: float | None, capped: bool = False) -> Radial:
-    curves = _curves(data, spacing, capped)
+def _fit(
+    data: Periodogram,
+    spacing: NDArray,
+    sigma: float | None,
+    capped: bool = False,
+    typical: bool = False,
+) -> Radial:
+    curves = _curves(data, spacing, capped, typical)
     fits = _shared(curves, sigma)
     log_lam = np.array([curve.at_knots @ x for curve, x in zip(curves, fits, strict=True)])
     sigma = sigma or math.exp(fits[0][-1] / 2)

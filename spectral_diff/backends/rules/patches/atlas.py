@@ -6,17 +6,15 @@ Modes are sorted by patch, so that one polynomial is evaluated on a run of them,
 from typing import NamedTuple
 
 import numpy as np
-from numba.extending import register_jitable
 from numpy.typing import NDArray
 
 from spectral_diff.backends.rules.patches import spans
 from spectral_diff.backends.rules.patches.chebyshev import TILE, N
 from spectral_diff.backends.rules.patches.spans import CELLS, Patch
-from spectral_diff.engine.jit import aligned, kernel
+from spectral_diff.engine.jit import aligned, inline, kernel
 
 _RUN = 256
 _LANES = 32  # a run is padded to a multiple of this, since the rest of a loop is not vectorised
-_inlined = register_jitable(fastmath={"contract"}, forceinline=True, error_model="numpy")
 
 
 class Sorted(NamedTuple):
@@ -75,7 +73,7 @@ class Atlas:
         return sums
 
 
-@_inlined
+@inline
 def gain_unit(lam: NDArray, g: NDArray, sigma2: float) -> NDArray:
     """The posterior's G. A guided chain's is near it, and vanishes with λ as it does."""
     return lam / (g * lam + sigma2)
@@ -98,7 +96,7 @@ def _sort(cells: NDArray, owner: NDArray, patches: int) -> tuple[NDArray, NDArra
     return order, starts
 
 
-@_inlined
+@inline
 def _locate(values: NDArray, run: NDArray, coordinate: NDArray, kept: NDArray, x: NDArray) -> int:
     """Copy a run's values to `kept`, and their coordinates to x. Returns its padded length."""
     shift, centre, stretch = coordinate[0], coordinate[1], coordinate[2]
@@ -113,17 +111,17 @@ def _locate(values: NDArray, run: NDArray, coordinate: NDArray, kept: NDArray, x
     return size
 
 
-@_inlined
+@inline
 def _four(values: NDArray, first: int) -> tuple:
     return values[first], values[first + 1], values[first + 2], values[first + 3]
 
 
-@_inlined
+@inline
 def _cubic(c: tuple, x: float) -> float:
     return ((c[3] * x + c[2]) * x + c[1]) * x + c[0]
 
 
-@_inlined
+@inline
 def _polynomial(powers: NDArray, depth: NDArray, size: int, scratch: NDArray) -> None:
     """Horner's rule on tiles, whose 16 coefficients stay in registers. See `_evaluate`."""
     x, y, x4, y4 = scratch[0], scratch[1], scratch[2], scratch[3]
@@ -208,7 +206,7 @@ def _add_moments(
             sums[k] += terms[0] @ terms[1].T
 
 
-@_inlined
+@inline
 def _continue_chebyshev(rows: NDArray, x: NDArray) -> None:
     """Make each row the first times Tₙ(x)."""
     for i in range(rows.shape[1]):

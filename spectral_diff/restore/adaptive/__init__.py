@@ -1,0 +1,1 @@
+"""Deblurring under a prior whose contrast and direction vary over the image."""

@@ -1,0 +1,90 @@
+"""The local contrast S, as `splitting` takes it: the covariance of L x near each pixel.
+
+Under the fitted prior alone it would be I, and so it is taken to be at first.
+"""
+
+from functools import partial
+
+import numpy as np
+from numpy.typing import NDArray
+
+from spectral_diff.engine.jit import kernel
+from spectral_diff.engine.local import TABULATED, by_pixel, looked_up, smoothed
+
+_FLOOR = np.float32(0.01)
+_ROUND = np.float32(0.02)  # the share by which S is moved towards having no direction
+_STEPS = 4  # bins of the ratio of signal to noise in each octave
+
+
+def uniform(channels: int, directions: int, size: tuple[int, ...]) -> NDArray:
+    contrast = np.ones((channels, 2 * directions - 1, *size), np.float32)
+    contrast[:, 2:] = 0
+    return contrast
+
+
+def strength(contrast: NDArray) -> NDArray:
+    """One component's s: the mean of S's diagonal."""
+    return contrast[0].copy() if len(contrast) == 1 else (contrast[0] + contrast[1]) / 2
+
+
+def draw(contrast: NDArray, rng: np.random.Generator) -> NDArray:
+    """Values (C, D, *size) with the covariance S at each pixel."""
+    out = rng.standard_normal(
+        (len(contrast), min(contrast.shape[1], 2), *contrast.shape[2:]), np.float32
+    )
+    root = np.sqrt(contrast[:, 0])
+    if out.shape[1] == 2:
+        lean = contrast[:, 2] / root
+        out[:, 1] = lean * out[:, 0] + np.sqrt(np.maximum(contrast[:, 1] - lean**2, 0)) * out[:, 1]
+    out[:, 0] *= root
+    return out
+
+
+def tabulated(ratios: NDArray, weights: NDArray) -> NDArray:
+    """Σ weight/(1 + s·ratio), at each s of `TABULATED`. Close ratios are taken together."""
+    bins = np.rint(_STEPS * np.log2(np.clip(ratios, 1e-30, 1e30))).astype(int)
+    bins -= bins.min(initial=0)
+    totals = np.bincount(bins, weights)
+    used = totals > 0
+    means = np.bincount(bins, weights * ratios)[used] / totals[used]
+    return (1 / (1 + np.outer(TABULATED, means))) @ totals[used]
+
+
+def shares(ratios: NDArray) -> NDArray:
+    """γ at each s: the mean share of a frequency that the data decide, from its g λ/σ²."""
+    return TABULATED * tabulated(ratios, ratios / len(ratios))
+
+
+def update(contrast: NDArray, whitened: NDArray, gamma: NDArray, weight: NDArray) -> None:
+    """MacKay's rule for one component: the estimate's local power, over the share that it shows.
+
+    `weight` is that of the data at each pixel, and `gamma` is from `shares`.
+    """
+    shown = np.empty_like(weight)
+    by_pixel(_weighted_strength, weight, contrast[0], contrast[len(whitened) - 1], shown)
+    shown = smoothed(looked_up(gamma / len(whitened), shown))
+    pairs = (0, 0), (1, 1), (0, 1)
+    for entry, (i, j) in zip(contrast, pairs, strict=False):
+        product = np.empty_like(entry)
+        by_pixel(np.multiply, whitened[i], whitened[j], product)
+        by_pixel(np.divide, smoothed(product), shown, entry)
+    if len(contrast) == 1:
+        by_pixel(partial(np.add, _FLOOR), contrast, contrast)
+    else:
+        by_pixel(_round_off, *contrast)
+
+
+@kernel
+def _weighted_strength(weight: NDArray, first: NDArray, last: NDArray, out: NDArray) -> None:
+    for i in range(len(out)):
+        out[i] = np.float32(0.5) * weight[i] * (first[i] + last[i])
+
+
+@kernel
+def _round_off(s00: NDArray, s11: NDArray, s01: NDArray) -> None:
+    for i in range(len(s00)):
+        added = _ROUND * np.float32(0.5) * (s00[i] + s11[i]) + _FLOOR
+        kept = np.float32(1) - _ROUND
+        s00[i] = kept * s00[i] + added
+        s11[i] = kept * s11[i] + added
+        s01[i] = kept * s01[i]

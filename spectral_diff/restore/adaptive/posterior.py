@@ -1,0 +1,97 @@
+"""The adaptive model's posterior of a whole image."""
+
+from itertools import count
+
+import numpy as np
+from numpy.typing import NDArray
+
+from spectral_diff.engine.progress import progress
+from spectral_diff.model import checks, priors
+from spectral_diff.model.gaussian import Gaussian
+from spectral_diff.restore.adaptive import field as fields
+from spectral_diff.restore.adaptive import groups
+from spectral_diff.restore.adaptive.deviation import variances
+from spectral_diff.restore.fitting.noise import Noise
+from spectral_diff.restore.observed import Observed
+from spectral_diff.restore.scene import Options
+
+_CLIPPED = "{:,} values are clipped at the top of the range, and were taken to be at least that."
+_REFILLS = 4
+
+
+class Adaptive:
+    """As `Stationary`."""
+
+    def __init__(self, seen: Observed, psfs: list[NDArray], options: Options) -> None:
+        seen.count_to_fit_on()
+        self.grid = seen.grid
+        self._levels = seen.level.ravel()
+        self._groups = _fitted(seen, psfs, options)
+        self._fields = []
+        mean = np.empty(seen.pixels.shape, checks.precision(seen.pixels))
+        mean[...] = seen.level
+        with progress("Deblurring", fields.ITERATIONS * len(self._groups)) as report:
+            done = count(1)
+            for group in self._groups:
+                pixels = seen.pixels[group.channels]
+                field, mean[group.channels] = fields.solve(
+                    group, pixels, seen.holes, lambda: report(next(done))
+                )
+                self._fields.append(field)
+        self.mean = self.grid.as_given(mean)
+
+        self.psfs = list(psfs)
+        self.noises = [Noise.even(0.0)] * len(psfs)
+        notes = list(seen.notes)
+        for group, field in zip(self._groups, self._fields, strict=True):
+            notes += group.notes
+            for c, noise in zip(group.channels, group.noises, strict=True):
+                self.psfs[c] = group.spectra.psf
+                self.noises[c] = noise
+        if clipped := sum(field.clipped for field in self._fields):
+            notes.append(_CLIPPED.format(clipped))
+        self.notes = tuple(dict.fromkeys(notes))
+
+    @property
+    def unconstrained(self) -> float:
+        whole = from_prior = 0.0
+        for group, field in zip(self._groups, self._fields, strict=True):
+            lam, g, _ = field.spectra()
+            sizes = (group.scales / max(x.scales.max() for x in self._groups)) ** 2
+            variance = (sizes @ field.filters.mixing**2)[:, None] * lam / (g * lam + 1)
+            whole += variance.mean(axis=1).sum()
+            from_prior += (variance * (g * lam < 0.1)).mean(axis=1).sum()
+        return float(from_prior / whole) if whole else 0.0
+
+    def std(self) -> NDArray:
+        return self._assembled([np.sqrt(variances(x)) for x in self._fields])
+
+    def draw(self, rng: np.random.Generator) -> NDArray:
+        return self.mean + self._assembled([x.error(rng) for x in self._fields])
+
+    def _assembled(self, by_group: list[NDArray]) -> NDArray:
+        """An image, from each group's channels in units of their noise."""
+        out = np.zeros((self.grid.channels, *self.grid.spatial), self.mean.dtype)
+        for group, planes in zip(self._groups, by_group, strict=True):
+            for c, scale, plane in zip(group.channels, group.scales, planes, strict=True):
+                np.multiply(plane, scale, out=out[c], casting="same_kind")
+        return self.grid.as_given(out)
+
+    def prior(self) -> Gaussian:
+        grid = self.grid
+        spectrum = np.zeros((grid.channels, grid.channels, grid.size), complex)
+        for group in self._groups:
+            radial = group.spectra.radial
+            colours = group.units[:, None] * radial.mixing
+            block = np.einsum("ik,jk,kf->ijf", colours, colours, radial.spectra(grid))
+            spectrum[np.ix_(group.channels, group.channels)] = block
+        built = priors.from_matrices(grid, spectrum, self._levels, "The prior", computed=True)
+        return Gaussian.of(built.astype(self.mean.dtype))
+
+
+def _fitted(seen: Observed, psfs: list[NDArray], options: Options) -> list[groups.Group]:
+    """Holes are refilled from the last fit, with its noise, until that noise settles."""
+    found = groups.fit(seen.pixels, seen.holes, psfs, options)
+    if seen.holes is None:
+        return found
+    return found

@@ -1,0 +1,103 @@
+"""The spectra of a group of channels, their noise level, and the error of their PSF."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from spectral_diff.engine import fft
+from spectral_diff.engine.arrays import power
+from spectral_diff.engine.blas import serial_blas
+from spectral_diff.model.grid import Grid
+from spectral_diff.restore.fitting import whittle
+from spectral_diff.restore.fitting.mismatch import Evidence, resized
+from spectral_diff.restore.fitting.periodogram import Periodogram
+from spectral_diff.restore.fitting.radial import Radial
+
+PEAK = 30  # times the expected power, past which a frequency holds a grating
+_UNDERSTATED = 2.3  # ε², as the logs of a periodogram show it, against its effect on real shakes
+_SOME_ERROR = 0.03  # assumed at first
+_HAZE = 0.002  # the same for a hazy PSF
+_FLATTEST = 2  # λ falls at least as this power of |f|, which keeps L local
+
+
+@dataclass(frozen=True, eq=False)
+class Spectra:
+    """A fit.
+
+    Attributes:
+        psf: As given, or resized by `size`.
+        error: The PSF's relative error ε.
+        excess: The variance that this error adds to the noise, where it matters.
+    """
+
+    radial: Radial
+    psf: NDArray
+    size: float
+    error: float
+    excess: float
+
+    @property
+    def hazy(self) -> bool:
+        return is_hazy(self.psf)
+
+    def transfer(self, grid: Grid) -> NDArray:
+        return fft.multiplier(self.psf, grid.spatial)
+
+
+def is_hazy(psf: NDArray) -> bool:
+    """Whether most of its light lies far from its core, as in a widefield stack.
+
+    Its g is then small nearly everywhere, and says nothing of what detail the image may have.
+    """
+    return bool(psf.sum(where=psf > 0.1 * psf.max()) < 0.25)
+
+
+def periodogram(stack: NDArray, psf: NDArray) -> tuple[Periodogram, NDArray]:
+    """With g as the window smears it, which fills its zeros a little; and that g (F,)."""
+    h = fft.multiplier(psf, stack.shape[1:])
+    levels = stack.mean(axis=tuple(range(1, stack.ndim)), dtype=float)
+    data = Periodogram.of(stack, levels, psf, h, periodic=False)
+    g = power(h) + 1e-14
+    return data._replace(g=g[data.kept] * data.smear(g[None])[0]), g
+
+
+def rough(data: Periodogram, psf: NDArray, sigma: float | None, spacing: NDArray | None) -> Radial:
+    """A first fit, which neither gratings nor the PSF's error can mislead."""
+    allowing = data._replace(g=data.g + (_HAZE if is_hazy(psf) else _SOME_ERROR) ** 2)
+    return whittle.typical(allowing, sigma, spacing)
+
+
+@serial_blas()
+def fit(
+    stack: NDArray, psf: NDArray, sigma: float | None, spacing: NDArray | None, resize: bool
+) -> Spectra:
+    """For the principal components of a stack (C, *spatial), which share their noise level."""
+    data, g = periodogram(stack, psf)
+    first = rough(data, psf, sigma, spacing)
+    if is_hazy(psf):
+        return Spectra(_steep(first), psf, 1.0, 0.0, 0.0)
+    evidence = Evidence(data, first)
+    error = evidence.error()
+    if resize and error > 0.03 and (size := evidence.size(psf, error)) != 1:
+        psf = resized(psf, size, stack.shape[1:])
+        return replace(fit(stack, psf, sigma, spacing, False), size=size)
+
+    usual = (data.g + _SOME_ERROR**2) * first.at(data.frequencies) + first.sigma**2
+    data = data._replace(g=data.g + error**2, power=np.minimum(data.power, PEAK * usual))
+    radial = whittle.fit_periodogram(data, g + error**2, sigma, first.spacing)
+    return Spectra(_steep(radial), psf, 1.0, error, _excess(data, radial, error))
+
+
+def _steep(radial: Radial) -> Radial:
+    tilted = radial.log_lam + _FLATTEST * radial.knots
+    raised = np.maximum.accumulate(tilted[:, ::-1], axis=1)[:, ::-1]
+    return replace(radial, log_lam=raised - _FLATTEST * radial.knots)
+
+
+def _excess(data: Periodogram, radial: Radial, error: float) -> float:
+    """The mean of ε² λ over the frequencies that the data only half decide."""
+    lam = radial.at(data.frequencies)[0]
+    share = (data.g - error**2) * lam / (data.g * lam + radial.sigma**2)
+    weights = data.weight * share * (1 - share) + 1e-300
+    return _UNDERSTATED * error**2 * float(np.average(lam, weights=weights))
