@@ -23,13 +23,13 @@ def by_pixel(function: Callable[..., object], *fields: NDArray) -> None:
     each(lambda run: function(*(x[run] for x in flat)), chunks(len(flat[0]), 2 * CHUNK))
 
 
-def smoothed(field: NDArray) -> NDArray:
-    """The field under a binomial window of deviation √2. It is destroyed.
+def smoothed(field: NDArray, passes: int = 1) -> NDArray:
+    """The field under a binomial window of variance 2 for each pass. It is destroyed.
 
     Unlike an FFT, this keeps the digits of a faint place beside a bright one.
     """
     out = np.empty_like(field)
-    for axis, length in enumerate(field.shape):
+    for axis, length in list(enumerate(field.shape)) * passes:
         inner = math.prod(field.shape[axis + 1 :])
         if inner > 1:
             source, target = (x.reshape(-1, inner) for x in (field, out))

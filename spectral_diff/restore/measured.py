@@ -194,7 +194,6 @@ def _centred(values: NDArray, spatial: tuple[int, ...], notes: list[str]) -> NDA
     skew = np.abs(np.einsum("in,jn,kn,n->ijk", around, around, around, weights)).max()
     where = f"The PSF's centre is {tuple(shift.tolist())} pixels from its origin, n // 2"
     if skew > 0.03 * radius2**1.5 and middle @ middle < radius2:
-        notes.append(f"{where}. It is not symmetric, so it was used as given.")
         return values
     notes.append(f"{where}, and was moved there; `centre=False` leaves it.")
     moved = np.pad(values, [(max(-2 * s, 0), max(2 * s, 0)) for s in shift])

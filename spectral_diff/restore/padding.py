@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 _FEWEST_LINES = 16
 _STEEP = 4  # how many times the step exceeds what follows it
+_VISIBLE = 0.1  # the least step, in the image's deviations: a dark corner steps by one grey level
 _STRAIGHT = 0.9  # the share of an edge at which it must not bend
 
 
@@ -40,7 +41,8 @@ def _mark(lines: NDArray, fill: float, found: NDArray) -> None:
     # Interpolation spreads a slanted edge's step over two pixels.
     for spread in (0, 1) if np.ptp(depths[ends]) else (0,):
         step = np.abs(after[spread] - fill).mean()
-        if step > _STEEP * np.abs(after[2 * spread + 1] - after[spread]).mean():
+        following = np.abs(after[2 * spread + 1] - after[spread]).mean()
+        if step > max(_STEEP * following, _VISIBLE * lines[..., ::7].std(dtype=float)):
             partly_filled = np.abs(after[0] - fill).mean() < 0.8 * np.abs(after[1] - fill).mean()
             places = np.arange(len(blank)).reshape(-1, *[1] * depths.ndim)
             found |= places < depths + ends * partly_filled
@@ -52,6 +54,6 @@ def _straight(depths: NDArray, ends: NDArray) -> bool:
     for axis in range(depths.ndim):
         along, ended = (np.moveaxis(x, axis, 0) for x in (depths, ends))
         bends = np.abs(np.diff(along, 2, axis=0))[ended[2:] & ended[1:-1] & ended[:-2]]
-        if len(along) > 2 and (not len(bends) or np.mean(bends <= 1) < _STRAIGHT):
+        if len(along) > 2 and (len(bends) < _FEWEST_LINES - 2 or np.mean(bends <= 1) < _STRAIGHT):
             return False
     return True

@@ -15,7 +15,7 @@ from spectral_diff.model.fourier import Fourier
 from spectral_diff.model.gaussian import Gaussian
 from spectral_diff.model.grid import Grid
 from spectral_diff.model.problem import Problem
-from spectral_diff.restore.fitting.periodogram import window
+from spectral_diff.restore.fitting.periodogram import taper
 from spectral_diff.restore.fitting.radial import Radial
 
 _PIXELS = 1 << 16  # in the tile that is looked at
@@ -61,8 +61,7 @@ def _liveliest_tile(pixels: NDArray, psf: NDArray) -> NDArray:
 
 def _is_better(other: NDArray, problem: Problem, tile: NDArray) -> bool:
     """Whether another PSF clearly explains a tile (1, *spatial) better than the problem's own."""
-    windows = np.ix_(*(window(n, 0) for n in tile.shape[1:]))
-    tapered = (tile - tile.mean()) * math.prod(x / x.max() for x in windows)
+    tapered = (tile - tile.mean()) * (weights := taper(tile.shape[1:], 0)) / weights.max()
     rivals = problem, Problem(problem.prior, other, problem.sigma)
     own, its = (_evenness(x.posterior(tapered).mean[0]) for x in rivals)
     return bool(its < own * (1 - _CLEAR - 2 / math.sqrt(tile.size)))

@@ -11,8 +11,9 @@ from numpy.typing import NDArray
 from spectral_diff.engine.jit import kernel
 from spectral_diff.engine.local import TABULATED, by_pixel, looked_up, smoothed
 
-_FLOOR = np.float32(0.01)
+FLOOR = np.float32(0.01)
 _ROUND = np.float32(0.02)  # the share by which S is moved towards having no direction
+_THINNED = 0.7  # the share of the data down to which a loss only thins them
 _STEPS = 4  # bins of the ratio of signal to noise in each octave
 
 
@@ -55,23 +56,41 @@ def shares(ratios: NDArray) -> NDArray:
     return TABULATED * tabulated(ratios, ratios / len(ratios))
 
 
-def update(contrast: NDArray, whitened: NDArray, gamma: NDArray, weight: NDArray) -> None:
+def blindness(share: NDArray) -> NDArray:
+    """From 0 to 1, how far a place is unseen, for the share of the data near it that were seen."""
+    return np.clip(1 - share / np.float32(_THINNED), 0, 1)
+
+
+def update(
+    contrast: NDArray,
+    whitened: NDArray,
+    gamma: NDArray,
+    weight: NDArray,
+    blind: NDArray,
+    passes: int,
+) -> None:
     """MacKay's rule for one component: the estimate's local power, over the share that it shows.
 
-    `weight` is that of the data at each pixel, and `gamma` is from `shares`.
+    `gamma` is from `shares`, and `weight` is that of the data near each pixel. Where a place is
+    `blind`, its contrast is kept.
     """
     shown = np.empty_like(weight)
     by_pixel(_weighted_strength, weight, contrast[0], contrast[len(whitened) - 1], shown)
-    shown = smoothed(looked_up(gamma / len(whitened), shown))
-    pairs = (0, 0), (1, 1), (0, 1)
-    for entry, (i, j) in zip(contrast, pairs, strict=False):
+    shown = smoothed(looked_up(gamma / len(whitened), shown), passes)
+    for entry, (i, j) in zip(contrast, ((0, 0), (1, 1), (0, 1)), strict=False):
         product = np.empty_like(entry)
         by_pixel(np.multiply, whitened[i], whitened[j], product)
-        by_pixel(np.divide, smoothed(product), shown, entry)
+        by_pixel(_renew, smoothed(product, passes), shown, blind, entry)
     if len(contrast) == 1:
-        by_pixel(partial(np.add, _FLOOR), contrast, contrast)
+        by_pixel(partial(np.add, FLOOR), contrast, contrast)
     else:
         by_pixel(_round_off, *contrast)
+
+
+@kernel
+def _renew(local_power: NDArray, shown: NDArray, blind: NDArray, entry: NDArray) -> None:
+    for i in range(len(entry)):
+        entry[i] = local_power[i] / shown[i] + blind[i] * entry[i]
 
 
 @kernel
@@ -83,7 +102,7 @@ def _weighted_strength(weight: NDArray, first: NDArray, last: NDArray, out: NDAr
 @kernel
 def _round_off(s00: NDArray, s11: NDArray, s01: NDArray) -> None:
     for i in range(len(s00)):
-        added = _ROUND * np.float32(0.5) * (s00[i] + s11[i]) + _FLOOR
+        added = _ROUND * np.float32(0.5) * (s00[i] + s11[i]) + FLOOR
         kept = np.float32(1) - _ROUND
         s00[i] = kept * s00[i] + added
         s11[i] = kept * s11[i] + added

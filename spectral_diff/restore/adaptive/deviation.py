@@ -14,7 +14,7 @@ from spectral_diff.restore.adaptive.field import Field
 
 _BANDS = np.array([0, 0.03, 0.08, 0.2, np.inf])  # in cycles per pixel
 _REACHES = 10.0, 4.0, 2.0, 1.0  # of each band, in pixels
-_HARMLESS = 0.3  # the share of the data near a pixel whose loss only thins them
+_UNSURE = np.float32(0.04)  # the contrast that a flat place may have, unseen under the noise
 
 
 def variances(field: Field) -> NDArray:
@@ -26,8 +26,7 @@ def variances(field: Field) -> NDArray:
     bands = np.searchsorted(_BANDS, grid.radius()[places]) - 1
     weight = field.weight.mean(axis=0)
     seen = (field.weight > 0).mean(axis=0, dtype=np.float32)
-    strengths = [smoothed(contrasts.strength(x))[crop] for x in field.contrast]
-    usual = [np.float32(np.median(x.ravel()[:: 1 + x.size // 10_000])) for x in strengths]
+    strengths = [smoothed(contrasts.strength(x))[crop] + _UNSURE for x in field.contrast]
 
     total = np.zeros((len(lam), *field.shape), np.float32)
     for band, reach in enumerate(_REACHES):
@@ -35,10 +34,10 @@ def variances(field: Field) -> NDArray:
         share, data = (grid.filter(x, operator.imul, nearby)[crop] for x in (seen, weight))
         share = np.clip(share, 0, 1)
         data = np.maximum(data, 1e-4 * data.max() * share + 1e-20)
-        blind = np.clip((1 - _HARMLESS - share) / (1 - _HARMLESS), 0, 1)
+        blind = contrasts.blindness(share)
         for c, own in enumerate(lam[:, bands == band]):
             table = contrasts.tabulated(g[bands == band] * own, own / len(g))
-            s = strengths[c] + blind * np.maximum(usual[c] - strengths[c], 0)
+            s = strengths[c]
             informed = looked_up(table, s * data)
             total[c] += s * informed * (np.float32(table[0] + 1e-30) / (informed + 1e-30)) ** blind
     return np.tensordot(filters.mixing**2, total, 1)

@@ -1,12 +1,15 @@
-"""The ends of an image's range: clipped pixels, highlights, and a dark ground under sparse lights."""
+"""The ends of an image's range: clipped pixels, highlights, and the ground on which they stand."""
 
 import math
 
 import numpy as np
 from numpy.typing import NDArray
 
+from spectral_diff.restore.fitting.periodogram import taper
 from spectral_diff.restore.measured import extent
 
+NONE = -1e30  # a ground that binds nothing
+_CLIPPED = 10  # the excess that a clipped pixel counts as
 _SAMPLE = 1 << 16
 _BLOCK = 64  # pixels whose mean stands for the level of a place
 _SPARSE = 10  # how much further the lights rise above the median than the ground lies below it
@@ -28,52 +31,84 @@ def clipped(plane: NDArray, seen: NDArray | bool) -> NDArray | None:
     return at_top if count > 3 * next_count + 3 * math.sqrt(next_count) else None
 
 
-def quieted(plane: NDArray, psf: NDArray, at_top: NDArray | None) -> NDArray | None:
-    """The channel with its highlights smoothly dimmed, to fit a spectrum on; None if it has none.
-
-    One bright point would otherwise set the spectrum of the whole image.
-    """
-    from scipy.ndimage import gaussian_filter, maximum_filter
-
-    low, middle, high = np.quantile(_sample(plane), [0.05, 0.5, 0.95])
+def highlights(plane: NDArray, at_top: NDArray | None) -> NDArray | None:
+    """How far each pixel rises above the channel's usual range, in units of that; or None."""
+    low, high = np.quantile(_sample(plane), [0.05, 0.95])
     few_clipped = at_top is not None and at_top.mean() < 0.05
     if high == low or not (few_clipped or plane.max() > 3 * high - 2 * low):
         return None
     excess = np.maximum((plane - high) / (high - low) - 1, 0).astype(np.float32)
     if few_clipped:
-        excess[at_top] = np.maximum(excess[at_top], 10)
+        excess[at_top] = np.maximum(excess[at_top], _CLIPPED)
+    return excess
+
+
+def quieted(plane: NDArray, psf: NDArray, excess: NDArray) -> NDArray:
+    """The channel with its `highlights` smoothly dimmed, or one would set its whole spectrum."""
+    from scipy.ndimage import gaussian_filter, maximum_filter
+
     widths = [min(2 + extent(psf, axis, 1 / 6) / 2, 6) for axis in range(psf.ndim)]
     spread = maximum_filter(excess, [2 * round(x) + 1 for x in widths])
     window = 1 / (1 + gaussian_filter(spread, widths))
-    return (plane - middle) * window / math.sqrt(np.mean(window**2, dtype=float))
+    kept = np.mean((window * taper(plane.shape)) ** 2, dtype=float)  # of the noise's periodogram
+    return (plane - np.median(_sample(plane))) * window / math.sqrt(kept)
 
 
-def ground(plane: NDArray) -> NDArray | None:
-    """A plane below which the scene does not go, if it is sparse lights on a dark ground."""
-    sides = [min(round(_BLOCK ** (1 / plane.ndim)), n) for n in plane.shape]
-    counts = [n // side for n, side in zip(plane.shape, sides, strict=True)]
-    whole = plane[tuple(slice(count * side) for count, side in zip(counts, sides, strict=True))]
-    blocks = whole.reshape(np.ravel([counts, sides], "F"))
-    means = blocks.mean(axis=tuple(range(1, blocks.ndim, 2)), dtype=float)
+class Ground:
+    """Levels below which a channel's scene is taken not to go. They stop bright points ringing.
 
-    # The tilt is that of the darker half.
-    places = np.indices(counts).reshape(plane.ndim, -1).T
-    design = np.column_stack([places, np.ones(len(places))])
-    above = means.ravel()
-    for _ in range(3):
-        dark = above <= np.median(above)
-        slopes = np.linalg.lstsq(design[dark], means.ravel()[dark])[0][:-1]
-        above = means.ravel() - places @ slopes
-    middle = np.median(above)
-    depth = middle - above.min()
-    peak = np.abs(np.diff(_sample(plane).astype(float))).mean()  # about a noise's deviation
-    if plane.max() - np.median(means) <= _SPARSE * max(depth, peak):
-        return None
-    centred = [
-        (np.arange(n) - (side - 1) / 2) / side for n, side in zip(plane.shape, sides, strict=True)
-    ]
-    tilt = sum(
-        np.float32(slope) * x.astype(np.float32)
-        for slope, x in zip(slopes, np.ix_(*centred), strict=True)
-    )
-    return tilt + (middle - 2 * depth)
+    A level lies under the darkest block of pixels, by as much as that lies under the median block.
+    """
+
+    def __init__(self, plane: NDArray) -> None:
+        self._plane = plane
+        self._sides = np.minimum(round(_BLOCK ** (1 / plane.ndim)), plane.shape)
+        self._means = self._by_block(plane).mean(axis=self._within, dtype=float)
+        self._noise = np.median(np.abs(np.diff(_sample(plane).astype(float))))  # about σ
+        self._chance = self._noise / math.sqrt(self._sides.prod())  # the same for a block
+
+    @property
+    def _within(self) -> tuple[int, ...]:
+        return tuple(range(1, 2 * self._plane.ndim, 2))
+
+    def _by_block(self, values: NDArray) -> NDArray:
+        counts = values.shape // self._sides
+        whole = values[tuple(map(slice, counts * self._sides))]
+        return whole.reshape(np.ravel([counts, self._sides], "F"))
+
+    def _by_pixel(self, levels: NDArray) -> NDArray:
+        places = (
+            np.arange(n) // side for n, side in zip(self._plane.shape, self._sides, strict=True)
+        )
+        for axis, along in enumerate(places):
+            levels = levels.astype(np.float32).take(along, axis, mode="clip")
+        return levels
+
+    def _under(self, middle: NDArray, darkest: NDArray) -> NDArray:
+        return middle - 2 * np.maximum(middle - darkest - 4 * self._chance, 0) - 4 * self._chance
+
+    def of_sky(self) -> NDArray | None:
+        """A tilted plane, if the scene is sparse lights on a dark sky."""
+        means = self._means.ravel()
+        places = np.indices(self._means.shape).reshape(self._plane.ndim, -1).T
+        design = np.column_stack([places, np.ones(len(places))])
+        tilt = np.zeros(len(means))
+        for _ in range(3):  # the tilt is that of the darker half
+            dark = means - tilt <= np.median(means - tilt)
+            tilt = places @ np.linalg.lstsq(design[dark], means[dark])[0][:-1]
+        middle = np.median(means - tilt)
+        darkest = np.min(means - tilt)
+        if self._plane.max() - np.median(means) <= _SPARSE * max(middle - darkest, self._noise):
+            return None
+        return self._by_pixel((tilt + self._under(middle, darkest)).reshape(self._means.shape))
+
+    def near(self, excess: NDArray) -> NDArray:
+        """The local level around some `highlights`, and `NONE` elsewhere."""
+        from scipy.ndimage import maximum_filter, minimum_filter, rank_filter
+
+        middle = rank_filter(self._means, 5**self._plane.ndim // 3, 5)
+        local = self._under(middle, minimum_filter(self._means, 5))
+        darkest, usual = np.quantile(self._means, [0, 0.95])
+        around = maximum_filter(self._by_block(excess).any(axis=self._within), 7)
+        levels = np.where(around, np.maximum(local, darkest - (usual - darkest) / 10), NONE)
+        return self._by_pixel(levels)

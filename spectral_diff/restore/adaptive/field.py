@@ -1,6 +1,6 @@
 """One group of channels on a periodic field, of which the image is the first corner."""
 
-import math
+import operator
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -10,22 +10,23 @@ from numpy.typing import NDArray
 
 from spectral_diff.engine import fft, fftw
 from spectral_diff.engine.arrays import power
-from spectral_diff.engine.local import by_pixel
+from spectral_diff.engine.local import by_pixel, smoothed
 from spectral_diff.model.grid import Grid
 from spectral_diff.restore.adaptive import contrast as contrasts
 from spectral_diff.restore.adaptive import extremes
 from spectral_diff.restore.adaptive.groups import Group
 from spectral_diff.restore.adaptive.spectra import PEAK
 from spectral_diff.restore.adaptive.splitting import Filters, Pull, Slack, Splitting, directions
-from spectral_diff.restore.fitting.periodogram import window
+from spectral_diff.restore.fitting.periodogram import taper
 from spectral_diff.restore.scene import borders
 from spectral_diff.restore.unseen.field import corner
 
 ITERATIONS = 48
 _ROUND = 4  # iterations between updates of the contrast
 _FIRST = Slack(prior=2.0, data=20.0, ground=300.0)
-_LAST = Slack(prior=0.1, data=15.0, ground=100.0)
+_LAST = Slack(prior=0.1, data=15.0, ground=10.0)
 _BRIGHT = 20  # times the first slack, so that highlights form before the contrast binds them
+_HAZY = 1e4, 30.0  # the data's slack, where much of the light comes from unseen places
 _FAINTEST_GRATING = 0.002  # in g
 _SAMPLE = 1 << 14  # frequencies that stand for all
 
@@ -66,7 +67,7 @@ class Field:
             np.sqrt(self.weight), where=self.weight > 0, out=np.zeros_like(target)
         )
         centres = contrasts.draw(self.contrast, rng)
-        slacks = _slacks(iterations, 1)
+        slacks = _slacks(iterations)
         state = Splitting(
             self.filters, [Pull(target, self.weight)], self.contrast, slacks[0], centres
         )
@@ -76,9 +77,13 @@ class Field:
         return state.image()[self.crop]
 
 
-def _slacks(iterations: int, boost: float) -> list[Slack]:
-    first = _FIRST._replace(prior=boost * _FIRST.prior)
-    return list(map(Slack._make, np.geomspace(first, _LAST, iterations).tolist()))
+def _slacks(iterations: int, bright: bool = False, hazy: bool = False) -> list[Slack]:
+    first = _FIRST._replace(prior=(_BRIGHT if bright else 1) * _FIRST.prior)
+    last = _LAST
+    if hazy:
+        first = first._replace(data=_HAZY[0])
+        last = last._replace(data=_HAZY[1])
+    return list(map(Slack._make, np.geomspace(first, last, iterations).tolist()))
 
 
 def solve(
@@ -105,22 +110,25 @@ def solve(
     for plane, flags in zip(pixels, seen[crop], strict=True):
         if (at_top := extremes.clipped(plane, flags > 0)) is not None:
             flags[at_top] = -1
-    pulls = [Pull(target, seen.astype(np.float32)), *_ground(target, crop)]
+    pulls = [Pull(target, seen.astype(np.float32)), *_ground(target, seen, crop)]
 
     contrast = contrasts.uniform(len(pixels), len(filters.directions), grid.spatial)
     field = Field(filters, shape, contrast, pulls[0].weight, np.count_nonzero(seen < 0))
     lam, g, _ = field.spectra()
     gammas = [contrasts.shares(g * x) for x in lam]
-    noise = _Weights(group, levels.ravel(), seen, field.weight)
+    share = _share_seen(seen, group.spectra.psf, grid)
+    blind = contrasts.blindness(share)
+    noise = _Weights(group, levels.ravel(), seen, field.weight, share)
     noise.follow(target)
-    slacks = _slacks(iterations, _BRIGHT if group.bright else 1)
+    passes = 3 if len(shape) == 3 and len(pulls) == 1 else 1
+    slacks = _slacks(iterations, group.bright, group.spectra.hazy)
     state = Splitting(filters, pulls, contrast, slacks[0])
     for number, slack in enumerate(slacks[1:], 1):
         state.fit_x()
         if number % _ROUND == 0:
             noise.follow(state.blurred)
             for arguments in zip(contrast, state.whitened, gammas, strict=True):
-                contrasts.update(*arguments, noise.usual)
+                contrasts.update(*arguments, noise.usual, blind, passes)
         state.fit_copies(slack)
         tick()
     mean = state.image()[crop]
@@ -145,13 +153,21 @@ def _add_gratings(lam: NDArray, g: NDArray, error: float, components: NDArray, g
     """Raise λ at the sharp peaks of the periodogram, which no smooth spectrum can follow."""
     shape = components.shape[1:]
     padded = np.zeros((1, *grid.spatial), np.float32)
-    tapers = math.prod(np.ix_(*(window(n, 32).astype(np.float32) for n in shape)))
+    tapers = taper(shape)
     shown = g > max(_FAINTEST_GRATING, 4 * error**2)
     for own, plane in zip(lam, components, strict=True):
         padded[corner(shape)] = plane * tapers
         observed = power(fft.forward(padded, np.float32)[0]) * (grid.pixels / plane.size)
         peaks = np.flatnonzero(shown & (observed > PEAK * (g * own + 1)))
-        own[peaks] = observed[peaks] / g[peaks]
+        own[peaks] = observed[peaks] / g[peaks] / contrasts.FLOOR  # no contrast may dim them
+
+
+def _share_seen(seen: NDArray, psf: NDArray, grid: Grid) -> NDArray:
+    """How much of what the data could say of each pixel of the scene was seen."""
+    footprint = fft.multiplier(psf**2 / np.sum(psf**2), grid.spatial).conj()
+    return smoothed(
+        grid.filter((seen != 0).mean(axis=0, dtype=np.float32), operator.imul, footprint)
+    )
 
 
 def _bridge(field: NDArray, shape: tuple[int, ...]) -> None:
@@ -163,28 +179,35 @@ def _bridge(field: NDArray, shape: tuple[int, ...]) -> None:
         lines[..., n:] = lines[..., n - 1 : n] * (1 - ramp) + lines[..., :1] * ramp
 
 
-def _ground(target: NDArray, crop: tuple[slice, ...]) -> list[Pull]:
+def _ground(target: NDArray, seen: NDArray, crop: tuple[slice, ...]) -> list[Pull]:
     """A pull that keeps each channel above its ground, if any has one."""
-    grounds = list(map(extremes.ground, target[crop]))
-    if all(x is None for x in grounds):
-        return []
-    lowest = np.full(target.shape, -1e30, np.float32)
-    for plane, found in zip(lowest, grounds, strict=True):
-        if found is not None:
-            plane[...] = found.min()
-            plane[crop[1:]] = found
-    return [Pull(lowest, np.full(target.shape, -1e4, np.float32))]
+    lowest = None
+    for c, (plane, flags) in enumerate(zip(target[crop], seen[crop], strict=True)):
+        ground = extremes.Ground(plane)
+        levels = ground.of_sky()
+        outside = extremes.NONE if levels is None else levels.min()
+        if levels is None:
+            excess = extremes.highlights(plane, flags < 0 if flags.min() < 0 else None)
+            levels = None if excess is None else ground.near(excess)
+        if levels is not None:
+            lowest = np.full(target.shape, extremes.NONE, np.float32) if lowest is None else lowest
+            lowest[c] = outside
+            lowest[crop][c] = levels
+    return [] if lowest is None else [Pull(lowest, np.full(target.shape, -1e4, np.float32))]
 
 
 class _Weights:
     """The data's weights, which follow the brightness where the noise is that of photons."""
 
-    def __init__(self, group: Group, levels: NDArray, seen: NDArray, weight: NDArray) -> None:
+    def __init__(
+        self, group: Group, levels: NDArray, seen: NDArray, weight: NDArray, share: NDArray
+    ) -> None:
         self._group = group
         self._levels = levels
         self._seen = seen
         self._weight = weight
-        self.usual = np.ones(seen.shape[1:], np.float32)  # over channels, as if all were seen
+        self._thinning = np.clip(share, 0.25, 1)
+        self.usual = self._thinning.copy()  # near each pixel, over all channels
 
     def follow(self, blurred: NDArray) -> None:
         group = self._group
@@ -197,6 +220,7 @@ class _Weights:
             line = np.float32([dark, noise.gain / scale, (noise.read / scale) ** 2 + excess[c]])
             weigh = partial(_weigh, *line, np.float32(1 / len(blurred)))
             by_pixel(weigh, blurred[c], self._seen[c], self._weight[c], self.usual)
+        self.usual *= self._thinning
 
 
 def _weigh(dark: float, gain: float, least: float, share: float, *fields: NDArray) -> None:

@@ -16,7 +16,6 @@ from spectral_diff.restore.observed import Observed
 from spectral_diff.restore.scene import Options
 
 _CLIPPED = "{:,} values are clipped at the top of the range, and were taken to be at least that."
-_REFILLS = 4
 
 
 class Adaptive:
@@ -26,7 +25,7 @@ class Adaptive:
         seen.count_to_fit_on()
         self.grid = seen.grid
         self._levels = seen.level.ravel()
-        self._groups = _fitted(seen, psfs, options)
+        self._groups = groups.fit(seen.pixels, seen.holes, psfs, options)
         self._fields = []
         mean = np.empty(seen.pixels.shape, checks.precision(seen.pixels))
         mean[...] = seen.level
@@ -43,7 +42,7 @@ class Adaptive:
         self.psfs = list(psfs)
         self.noises = [Noise.even(0.0)] * len(psfs)
         notes = list(seen.notes)
-        for group, field in zip(self._groups, self._fields, strict=True):
+        for group in self._groups:
             notes += group.notes
             for c, noise in zip(group.channels, group.noises, strict=True):
                 self.psfs[c] = group.spectra.psf
@@ -87,11 +86,3 @@ class Adaptive:
             spectrum[np.ix_(group.channels, group.channels)] = block
         built = priors.from_matrices(grid, spectrum, self._levels, "The prior", computed=True)
         return Gaussian.of(built.astype(self.mean.dtype))
-
-
-def _fitted(seen: Observed, psfs: list[NDArray], options: Options) -> list[groups.Group]:
-    """Holes are refilled from the last fit, with its noise, until that noise settles."""
-    found = groups.fit(seen.pixels, seen.holes, psfs, options)
-    if seen.holes is None:
-        return found
-    return found

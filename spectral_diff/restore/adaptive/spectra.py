@@ -10,14 +10,14 @@ from spectral_diff.engine.arrays import power
 from spectral_diff.engine.blas import serial_blas
 from spectral_diff.model.grid import Grid
 from spectral_diff.restore.fitting import whittle
-from spectral_diff.restore.fitting.mismatch import Evidence, resized
+from spectral_diff.restore.fitting.mismatch import Evidence, narrowing, resized
 from spectral_diff.restore.fitting.periodogram import Periodogram
 from spectral_diff.restore.fitting.radial import Radial
 
 PEAK = 30  # times the expected power, past which a frequency holds a grating
 _UNDERSTATED = 2.3  # ε², as the logs of a periodogram show it, against its effect on real shakes
 _SOME_ERROR = 0.03  # assumed at first
-_HAZE = 0.002  # the same for a hazy PSF
+_HAZE = 0.003  # the same for a hazy PSF
 _FLATTEST = 2  # λ falls at least as this power of |f|, which keeps L local
 
 
@@ -29,13 +29,15 @@ class Spectra:
         psf: As given, or resized by `size`.
         error: The PSF's relative error ε.
         excess: The variance that this error adds to the noise, where it matters.
+        guessed: Whether `size` rests on the scene's usual spectrum, and not on zeros of g.
     """
 
     radial: Radial
     psf: NDArray
-    size: float
     error: float
     excess: float
+    size: float = 1.0
+    guessed: bool = False
 
     @property
     def hazy(self) -> bool:
@@ -62,31 +64,51 @@ def periodogram(stack: NDArray, psf: NDArray) -> tuple[Periodogram, NDArray]:
     return data._replace(g=g[data.kept] * data.smear(g[None])[0]), g
 
 
-def rough(data: Periodogram, psf: NDArray, sigma: float | None, spacing: NDArray | None) -> Radial:
-    """A first fit, which neither gratings nor the PSF's error can mislead."""
-    allowing = data._replace(g=data.g + (_HAZE if is_hazy(psf) else _SOME_ERROR) ** 2)
+def rough(
+    data: Periodogram,
+    psf: NDArray,
+    sigma: float | None,
+    spacing: NDArray | None,
+    allowance: float = _SOME_ERROR,
+) -> Radial:
+    """A first fit, which neither gratings nor a PSF's error of about `allowance` can mislead."""
+    allowing = data._replace(g=data.g + (_HAZE if is_hazy(psf) else allowance) ** 2)
     return whittle.typical(allowing, sigma, spacing)
 
 
 @serial_blas()
 def fit(
-    stack: NDArray, psf: NDArray, sigma: float | None, spacing: NDArray | None, resize: bool
+    stack: NDArray,
+    psf: NDArray,
+    sigma: float | None,
+    *,
+    spacing: NDArray | None,
+    resize: bool,
+    sparse: bool,
 ) -> Spectra:
-    """For the principal components of a stack (C, *spatial), which share their noise level."""
+    """For the principal components of a stack (C, *spatial), which share their noise level.
+
+    A `sparse` scene is made of points, so its spectrum may be flat.
+    """
     data, g = periodogram(stack, psf)
     first = rough(data, psf, sigma, spacing)
     if is_hazy(psf):
-        return Spectra(_steep(first), psf, 1.0, 0.0, 0.0)
+        return Spectra(_steep(first), psf, 0.0, 0.0)
     evidence = Evidence(data, first)
     error = evidence.error()
-    if resize and error > 0.03 and (size := evidence.size(psf, error)) != 1:
-        psf = resized(psf, size, stack.shape[1:])
-        return replace(fit(stack, psf, sigma, spacing, False), size=size)
+    if resize:
+        size = evidence.size(psf, error) if error > _SOME_ERROR else 1.0
+        guessed = size == 1 and not sparse
+        size = narrowing(data, first) if guessed else size
+        if size != 1:
+            psf = resized(psf, size, stack.shape[1:])
+            found = fit(stack, psf, sigma, spacing=spacing, resize=False, sparse=sparse)
+            return replace(found, size=size, guessed=guessed)
 
     usual = (data.g + _SOME_ERROR**2) * first.at(data.frequencies) + first.sigma**2
     data = data._replace(g=data.g + error**2, power=np.minimum(data.power, PEAK * usual))
     radial = whittle.fit_periodogram(data, g + error**2, sigma, first.spacing)
-    return Spectra(_steep(radial), psf, 1.0, error, _excess(data, radial, error))
+    return Spectra(_steep(radial), psf, error, _excess(data, radial, error))
 
 
 def _steep(radial: Radial) -> Radial:

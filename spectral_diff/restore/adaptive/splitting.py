@@ -16,6 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from spectral_diff.engine import fft
+from spectral_diff.engine.arrays import power
 from spectral_diff.engine.jit import inline, kernel
 from spectral_diff.engine.local import by_pixel
 from spectral_diff.model.grid import Grid
@@ -57,16 +58,22 @@ class Slack(NamedTuple):
 
 
 def directions(grid: Grid) -> NDArray:
-    """i f/|f| for an image or a signal, so that L is a gradient. A volume gets 1, to save time."""
+    """Those of Roberts's gradient, whose two parts lie at one place. A volume gets 1, for speed."""
     if len(grid.spatial) == 3:
         return np.ones((1, grid.size), np.complex64)
-    out = np.empty((len(grid.spatial), *grid.half), np.complex64)
-    radius = grid.radius().reshape(grid.half)
-    radius.flat[0] = 1
-    for along, f in zip(out, grid.frequencies(), strict=True):
-        np.divide(np.where(np.abs(f) == 0.5, 0.5, 1j * f), radius, out=along, casting="same_kind")
-    out[0].flat[0] = 1
-    return out.reshape(len(out), -1)
+    shifts = [np.exp(2j * np.pi * f).astype(np.complex64) for f in grid.frequencies()]
+    if len(shifts) == 1:
+        parts = np.array([shifts[0] - 1])
+    else:
+        down, across = shifts
+        parts = np.array([(down - 1) * (across + 1), (down + 1) * (across - 1)])
+    parts = parts.reshape(len(parts), -1)
+    lengths = np.sqrt(power(parts).sum(axis=0))
+    flat = lengths < 1e-9  # a constant and a chequerboard have no direction
+    parts[:, flat] = np.eye(len(parts), 1)
+    lengths[flat] = 1
+    parts /= lengths
+    return parts
 
 
 class Splitting:
@@ -118,10 +125,8 @@ class Splitting:
         self.read = self._transformed(as_image=False)
 
     def image(self) -> NDArray:
-        """x (C, *size). If it has a copy, that is given, since it obeys its pull."""
+        """x (C, *size)."""
         self.read = np.empty(0)
-        if len(self.pulls) > 1:
-            return self._by_pull(self._sent)[1] + self._by_pull(self._multipliers)[1]
         return self._by_pull(self._transformed(as_image=True))[0].copy()
 
     def _transformed(self, as_image: bool) -> NDArray:

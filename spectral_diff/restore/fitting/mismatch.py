@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from spectral_diff.engine import fft
 from spectral_diff.engine.arrays import power
 from spectral_diff.restore.fitting.periodogram import Periodogram
-from spectral_diff.restore.fitting.radial import Radial
+from spectral_diff.restore.fitting.radial import Radial, log_radius
 
 _CELLS = 24, 24, 8  # along each axis, for 1, 2 and 3 of them
 _MOST = 1 << 14  # frequencies that are looked at
@@ -20,6 +20,9 @@ _ERRORS = np.array([0, 0.02, 0.04, 0.065, 0.1, 0.15, 0.23, 0.35])
 _CLEAR = 8  # nats, by which an error must fit better than none
 _FACTORS = np.geomspace(0.66, 1 / 0.66, 11)
 _SURE = 40  # nats, by which another size must fit better
+_RINGS = 17  # for each factor of e in |f|
+_FLATTEST = -1.0  # the slope of log λ that few photos pass
+_USUAL = -2.0
 
 
 class Evidence:
@@ -77,6 +80,42 @@ class Evidence:
         misfits = list(map(misfit, nearby))
         surely = min(misfits) < self.misfit(self._data.g, error) - _SURE
         return _vertex(nearby, misfits, int(np.argmin(misfits))) if surely else 1.0
+
+
+def narrowing(data: Periodogram, radial: Radial) -> float:
+    """The factor by which a PSF whose g has no zeros seems too wide, or else 1.
+
+    A scene's spectrum falls, as about |f|^−2.5. Under too wide a PSF, it seems to turn upwards at
+    the last frequencies that show signal. For a Gaussian, log g is as the square of the width.
+    """
+    radii = log_radius(data.frequencies, radial.spacing)
+    rings = np.rint((radii - radii.min()) * _RINGS).astype(int)
+    counts = np.bincount(rings)
+    log_g = np.log(data.g)
+    terms = radii, log_g, log_g**2, np.log(data.power[0] / radial.sigma**2 + 1e-9)
+    radius, log_g, square, log_power = (
+        np.bincount(rings, x) / np.maximum(counts, 1) for x in terms
+    )
+    signal = np.exp(log_power + np.euler_gamma) - 1
+    shown = np.flatnonzero((signal > 0.7) & (counts > 8))
+    if not len(shown):
+        return 1.0
+    reach = radius[shown[-1]] - radius
+    last = np.flatnonzero((reach >= 0) & (reach < 0.55) & (signal > 0.2) & (counts > 8))
+    round_and_smooth = (np.diff(log_g[last]) < 0).all() and (square - log_g**2)[last].max(
+        initial=0
+    ) < 1
+    grating = (terms[-1] - log_power[rings])[np.isin(rings, last)].max(initial=0) > 7
+    if len(last) < 5 or grating or not round_and_smooth:
+        return 1.0
+    weights = np.sqrt(counts[last] / 2) * signal[last] / (1 + signal[last])
+    (slope, _), covariance = np.polyfit(
+        radius[last], np.log(signal[last]), 1, w=weights, cov="unscaled"
+    )
+    of_g = np.polyfit(radius[last], log_g[last], 1, w=weights)[0]
+    if of_g > -2 or slope - of_g < _FLATTEST + math.sqrt(covariance[0, 0]):
+        return 1.0
+    return math.sqrt(max((slope - _USUAL) / of_g, 0.25))
 
 
 def _vertex(places: NDArray, values: list[float], least: int) -> float:

@@ -64,6 +64,17 @@ def photons(residual: NDArray, brightness: NDArray, sigma: float) -> Noise:
     return Noise(sigma, float(gain), math.sqrt(line[0]), float(levels[0]))
 
 
+def grey_level(values: NDArray) -> float:
+    """The step between an image's values if it has 8 bits or fewer, in any units; or else 0."""
+    sample = values[
+        (slice(None, None, math.ceil((values.size / 2**14) ** (1 / values.ndim))),) * values.ndim
+    ]
+    distinct = np.unique(sample).astype(float)
+    if not 2 < len(distinct) <= min(256, sample.size / 8):
+        return 0.0
+    return float(np.diff(distinct).min())
+
+
 def jpeg_noise(pixels: NDArray) -> float:
     """The noise that JPEG's rounding left in an image (C, rows, columns); 0 if it shows none.
 
@@ -75,10 +86,9 @@ def jpeg_noise(pixels: NDArray) -> float:
         return 0.0
     top, left = (max(n // 2 - 128, 0) for n in pixels.shape[1:])
     tile = pixels[:, top : top + 256, left : left + 256].astype(float)
-    values = np.unique(tile[:, ::2, ::2])
-    if not 8 < len(values) <= 256:
+    level = grey_level(pixels)
+    if not level:
         return 0.0
-    level = np.diff(values).min()
     luma = np.tensordot(_LUMA if len(tile) == 3 else [1], tile, 1) / level
     for _ in range(2):  # the grid lies where the rows' slope changes most
         luma = luma[_seam(luma) :].T

@@ -69,10 +69,10 @@ class Periodogram(NamedTuple):
     def smear(self, spectra: NDArray) -> NDArray:
         """The factor (C, n) by which the window changes the periodogram of these spectra (C, F)."""
         lags = fft.inverse(spectra + 0j, self.grid.spatial, overwrite=True)
-        for taper in np.ix_(*self.windows):
-            waves = fft.forward(taper.reshape(1, -1), float)
-            overlap = fft.inverse(power(waves) + 0j, (taper.size,))
-            lags *= overlap.reshape(taper.shape) / overlap[0, 0]
+        for along in np.ix_(*self.windows):
+            waves = fft.forward(along.reshape(1, -1), float)
+            overlap = fft.inverse(power(waves) + 0j, (along.size,))
+            lags *= overlap.reshape(along.shape) / overlap[0, 0]
         smeared = np.maximum(fft.forward(lags, float).real[:, self.kept], spectra.min())
         return smeared / spectra[:, self.kept]
 
@@ -81,8 +81,13 @@ def window(length: int, least: float) -> NDArray:
     """Tukey's, with a mean square of 1."""
     edge = np.minimum(np.arange(length), np.arange(length)[::-1]) + 0.5
     ramp = max(_TAPER * length / 2, min(length / 2, least))
-    taper = np.sin(np.pi / 2 * np.minimum(edge / ramp, 1)) ** 2
-    return taper / np.sqrt(np.mean(taper**2))
+    values = np.sin(np.pi / 2 * np.minimum(edge / ramp, 1)) ** 2
+    return values / np.sqrt(np.mean(values**2))
+
+
+def taper(shape: tuple[int, ...], least: float = _RAMP) -> NDArray:
+    """A `window` along each axis, in float32."""
+    return math.prod(np.ix_(*(window(n, least).astype(np.float32) for n in shape)))  # type: ignore[return-value]
 
 
 @functools.lru_cache(maxsize=2)

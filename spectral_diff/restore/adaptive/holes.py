@@ -1,0 +1,48 @@
+"""Filling a channel's holes with what they might have held, so that a spectrum can be fitted."""
+
+import math
+import operator
+
+import numpy as np
+from numpy.typing import NDArray
+
+from spectral_diff.model.grid import Grid
+from spectral_diff.restore.adaptive import spectra
+from spectral_diff.restore.fitting.periodogram import taper
+
+_SWEEPS = 6  # for each fit
+_FITS = 5
+
+
+def refilled(
+    plane: NDArray, holes: NDArray, psf: NDArray, sigma: float | None, spacing: NDArray | None
+) -> NDArray:
+    """Holes are given the Wiener filter's values again and again, and then noise like the rest's."""
+    grid = Grid(plane.shape)
+    level = plane.mean(dtype=float)
+    size = float(np.ptp(plane))
+    weights = taper(plane.shape, 8)
+    image = ((plane - level) / size).astype(np.float32)
+    share = float(np.sum(taper(plane.shape) ** 2, where=holes, dtype=float) / plane.size)
+    noise = np.random.default_rng(0).standard_normal(np.count_nonzero(holes), np.float32)
+    at_holes = weights[holes]
+    deviation = 0.0
+    for number in range(_FITS):
+        data, g = spectra.periodogram(image[None], psf)
+        radial = spectra.rough(data, psf, sigma and sigma / size, spacing)
+        spacing = radial.spacing
+        before = deviation
+        deviation = radial.sigma
+        if number:  # the holes showed the noise that they were given
+            unmixed = (radial.sigma**2 - share * before**2) / (1 - share)
+            deviation = math.sqrt(np.clip(unmixed, radial.sigma**2 / 4, 4 * radial.sigma**2))
+
+        signal = g * radial.spectra(grid)[0]
+        wiener = (signal / (signal + deviation**2)).astype(np.float32)
+        tapered = image * weights
+        for _ in range(_SWEEPS):
+            tapered[holes] = grid.filter(tapered, operator.imul, wiener)[holes]
+        image[holes] = np.clip(tapered[holes] / at_holes, -1, 1) + np.float32(deviation) * noise
+        if share < 0.02 or abs(before / deviation - 1) < 0.15:
+            break
+    return np.where(holes, level + size * image, plane)
