@@ -76,11 +76,14 @@ def inverse(
     return _inverse_rows(_sweep(spectra, target, shape, first, forward=False, inverse=True), shape)
 
 
-def filtered(stack: NDArray, dtype: DTypeLike, update: Update) -> NDArray:
-    """The stack after an update of its spectra."""
+def filtered(
+    stack: NDArray, dtype: DTypeLike, update: Update, out: NDArray | None = None
+) -> NDArray:
+    """The stack after an update of its spectra. `out` is contiguous, and may be the stack."""
     spectra = _forward_rows(stack, dtype)
     shape = stack.shape[1:]
-    return _inverse_rows(_sweep(spectra, spectra, shape, update, forward=True, inverse=True), shape)
+    _sweep(spectra, spectra, shape, update, forward=True, inverse=True)
+    return _inverse_rows(spectra, shape, out)
 
 
 def multiplier(weights: NDArray, shape: tuple[int, ...]) -> NDArray:
@@ -162,8 +165,9 @@ def _forward_rows(
     return spectra.reshape(count, -1)
 
 
-def _inverse_rows(spectra: NDArray, shape: tuple[int, ...]) -> NDArray:
-    pixels = np.empty((len(spectra), math.prod(shape[:-1]), shape[-1]), spectra.real.dtype)
+def _inverse_rows(spectra: NDArray, shape: tuple[int, ...], out: NDArray | None = None) -> NDArray:
+    layout = len(spectra), math.prod(shape[:-1]), shape[-1]
+    pixels = np.empty(layout, spectra.real.dtype) if out is None else out.reshape(layout)
     columns = spectra.reshape(len(pixels), -1, pixels.shape[1])
 
     def transform_tile(tile: tuple[slice, slice]) -> None:

@@ -41,6 +41,14 @@ def fast_length(length: int, multiple: int = 8) -> int:
     return multiple * int(_pyfftw().next_fast_len(-(-length // multiple)))
 
 
+def smooth_length(length: int) -> int:
+    """A `fast_length` with no factor above 7. It may be longer, but it repays many transforms."""
+    length = fast_length(length)
+    while length % 11 == 0 or length % 13 == 0:
+        length = fast_length(length + 1)
+    return length
+
+
 def plan(shape: tuple[int, ...], dtype: np.dtype, inverse: bool) -> Plan:
     """This thread's plan for a tile: real along its last axis, or complex along all but the first.
 

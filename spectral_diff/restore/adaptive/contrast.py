@@ -4,16 +4,17 @@ Under the fitted prior alone it would be I, and so it is taken to be at first.
 """
 
 from functools import partial
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from spectral_diff.engine.jit import kernel
+from spectral_diff.engine.jit import inline, kernel
 from spectral_diff.engine.local import TABULATED, by_pixel, looked_up, smoothed
 
 FLOOR = np.float32(0.01)
 _ROUND = np.float32(0.02)  # the share by which S is moved towards having no direction
-_THINNED = 0.7  # the share of the data down to which a loss only thins them
+_THINNED = np.float32(0.7)  # the share of the data down to which a loss only thins them
 _STEPS = 4  # bins of the ratio of signal to noise in each octave
 
 
@@ -56,47 +57,55 @@ def shares(ratios: NDArray) -> NDArray:
     return TABULATED * tabulated(ratios, ratios / len(ratios))
 
 
-def blindness(share: NDArray) -> NDArray:
-    """From 0 to 1, how far a place is unseen, for the share of the data near it that were seen."""
-    return np.clip(1 - share / np.float32(_THINNED), 0, 1)
-
-
 def update(
     contrast: NDArray,
     whitened: NDArray,
     gamma: NDArray,
     weight: NDArray,
-    blind: NDArray,
+    share: NDArray,
     passes: int,
 ) -> None:
-    """MacKay's rule for one component: the estimate's local power, over the share that it shows.
+    """MacKay's rule for one component: the estimate's local power, over the part that it shows.
 
-    `gamma` is from `shares`, and `weight` is that of the data near each pixel. Where a place is
-    `blind`, its contrast is kept.
+    Args:
+        contrast: S, which is changed in place.
+        whitened: L x.
+        gamma: From `shares`.
+        weight: That of the data near each pixel, if all were seen.
+        share: The share of them that was. Where that is small, the contrast is kept.
+        passes: Of the window over which the power is taken.
     """
-    shown = np.empty_like(weight)
-    by_pixel(_weighted_strength, weight, contrast[0], contrast[len(whitened) - 1], shown)
+    shown = np.empty_like(share)
+    by_pixel(_informed, weight, share, contrast[0], contrast[len(whitened) - 1], shown)
     shown = smoothed(looked_up(gamma / len(whitened), shown), passes)
     for entry, (i, j) in zip(contrast, ((0, 0), (1, 1), (0, 1)), strict=False):
         product = np.empty_like(entry)
         by_pixel(np.multiply, whitened[i], whitened[j], product)
-        by_pixel(_renew, smoothed(product, passes), shown, blind, entry)
+        by_pixel(_renew, smoothed(product, passes), shown, share, entry)
     if len(contrast) == 1:
         by_pixel(partial(np.add, FLOOR), contrast, contrast)
     else:
         by_pixel(_round_off, *contrast)
 
 
-@kernel
-def _renew(local_power: NDArray, shown: NDArray, blind: NDArray, entry: NDArray) -> None:
-    for i in range(len(entry)):
-        entry[i] = local_power[i] / shown[i] + blind[i] * entry[i]
+@inline
+def blindness(share: Any) -> Any:
+    """From 0 to 1, how far a place is unseen, for the share of the data near it that was seen."""
+    return np.maximum(np.float32(1) - share / _THINNED, np.float32(0))
 
 
 @kernel
-def _weighted_strength(weight: NDArray, first: NDArray, last: NDArray, out: NDArray) -> None:
+def _informed(weight: NDArray, share: NDArray, first: NDArray, last: NDArray, out: NDArray) -> None:
+    """s times the weight of the data that were seen."""
     for i in range(len(out)):
-        out[i] = np.float32(0.5) * weight[i] * (first[i] + last[i])
+        seen = max(share[i], np.float32(0.25))
+        out[i] = np.float32(0.5) * (first[i] + last[i]) * weight[i] * seen
+
+
+@kernel
+def _renew(local_power: NDArray, shown: NDArray, share: NDArray, entry: NDArray) -> None:
+    for i in range(len(entry)):
+        entry[i] = local_power[i] / shown[i] + blindness(max(share[i], np.float32(0))) * entry[i]
 
 
 @kernel

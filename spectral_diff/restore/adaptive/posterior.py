@@ -5,6 +5,7 @@ from itertools import count
 import numpy as np
 from numpy.typing import NDArray
 
+from spectral_diff.engine.arrays import scaled
 from spectral_diff.engine.progress import progress
 from spectral_diff.model import checks, priors
 from spectral_diff.model.gaussian import Gaussian
@@ -28,15 +29,15 @@ class Adaptive:
         self._groups = groups.fit(seen.pixels, seen.holes, psfs, options)
         self._fields = []
         mean = np.empty(seen.pixels.shape, checks.precision(seen.pixels))
-        mean[...] = seen.level
+        for c in set(range(len(mean))).difference(*(group.channels for group in self._groups)):
+            mean[c] = seen.pixels[c]
         with progress("Deblurring", fields.ITERATIONS * len(self._groups)) as report:
             done = count(1)
             for group in self._groups:
-                pixels = seen.pixels[group.channels]
-                field, mean[group.channels] = fields.solve(
-                    group, pixels, seen.holes, lambda: report(next(done))
-                )
+                field, planes = fields.solve(group, seen, lambda: report(next(done)))
                 self._fields.append(field)
+                for c, scale, plane in zip(group.channels, group.scales, planes, strict=True):
+                    mean[c] = scaled(plane, scale, self._levels[c], float)
         self.mean = self.grid.as_given(mean)
 
         self.psfs = list(psfs)

@@ -8,7 +8,6 @@ time. So holes, clipped pixels and any range of S cost nothing more.
 Values are float32, in units of the noise. A copy is tied to x by a variance, its slack.
 """
 
-from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -21,6 +20,7 @@ from spectral_diff.engine.jit import inline, kernel
 from spectral_diff.engine.local import by_pixel
 from spectral_diff.model.grid import Grid
 
+_RUN = 256  # frequencies that the kernel works on together
 _RELAXED = np.float32(1.7)  # each step goes this far, which about halves their number
 
 
@@ -31,7 +31,7 @@ class Filters(NamedTuple):
         grid: The field's.
         h: The blur (F,).
         whitening: λ^−½ (C, F).
-        directions: Unit vectors (D, F). L is `whitening` times these.
+        directions: Unit vectors (D, F), or a few that are all 1. L is `whitening` times these.
         mixing: The orthogonal matrix that turns components into channels.
     """
 
@@ -42,11 +42,18 @@ class Filters(NamedTuple):
     mixing: NDArray
 
 
-class Pull(NamedTuple):
-    """A term w (y − target)² at each pixel (C, *size). A negative w pulls only upwards, by |w|."""
+class Data(NamedTuple):
+    """The terms on pixels, each (C, *size).
+
+    Attributes:
+        target: v.
+        weight: w. A negative one stands for |w| at a clipped pixel, which pulls A x only upwards.
+        ground: The least value of x; or None.
+    """
 
     target: NDArray
     weight: NDArray
+    ground: NDArray | None = None
 
 
 class Slack(NamedTuple):
@@ -60,7 +67,7 @@ class Slack(NamedTuple):
 def directions(grid: Grid) -> NDArray:
     """Those of Roberts's gradient, whose two parts lie at one place. A volume gets 1, for speed."""
     if len(grid.spatial) == 3:
-        return np.ones((1, grid.size), np.complex64)
+        return np.ones((1, _RUN), np.complex64)
     shifts = [np.exp(2j * np.pi * f).astype(np.complex64) for f in grid.frequencies()]
     if len(shifts) == 1:
         parts = np.array([shifts[0] - 1])
@@ -77,7 +84,7 @@ def directions(grid: Grid) -> NDArray:
 
 
 class Splitting:
-    """The iteration's state. The first of `pulls` acts on A x, and a second on x itself.
+    """The iteration's state.
 
     `contrast` is S (C, 1 or 3, *size): a variance, or a matrix's entries 00, 11 and 01. With
     `centres` (C, D, *size), the prior pulls L x to those and not to zero.
@@ -86,77 +93,70 @@ class Splitting:
     def __init__(
         self,
         filters: Filters,
-        pulls: Sequence[Pull],
+        data: Data,
         contrast: NDArray,
         slack: Slack,
         centres: NDArray | None = None,
     ) -> None:
-        self.filters = filters
-        self.pulls = pulls
-        self.contrast = contrast
+        self._filters = filters
+        self._data = data
+        self._contrast = contrast
         self._slack = slack
         self._centres = centres
-        self._channels = len(contrast)
-        self._count = self._channels * len(filters.directions)
-        shape = self._count + self._channels * len(pulls), *filters.grid.spatial
-        self._sent = np.zeros(shape, np.float32)  # each copy, less its multiplier
-        self._multipliers = np.zeros(shape, np.float32)
-        self._by_pull(self._sent)[...] = pulls[0].target
-        self.read = np.empty(0)  # what the terms read of the latest x
+        channels = len(contrast)
+        self._count = channels * len(filters.directions)
+        shape = self._count + channels * (1 if data.ground is None else 2), *filters.grid.spatial
+        # In turn, what the terms read of x; and each copy less its multiplier, to which x is fitted.
+        self._planes = np.zeros(shape, np.float32)
+        self._by_term(self._planes)[...] = data.target
+        self._memory = (1 - _RELAXED) * self._planes  # that times each copy, plus its multiplier
 
     def _by_component(self, planes: NDArray) -> NDArray:
-        return planes[: self._count].reshape(self._channels, -1, *planes.shape[1:])
+        return planes[: self._count].reshape(len(self._contrast), -1, *planes.shape[1:])
 
-    def _by_pull(self, planes: NDArray) -> NDArray:
-        return planes[self._count :].reshape(-1, self._channels, *planes.shape[1:])
+    def _by_term(self, planes: NDArray) -> NDArray:
+        return planes[self._count :].reshape(-1, len(self._contrast), *planes.shape[1:])
 
     @property
     def whitened(self) -> NDArray:
-        """L x (C, D, *size)."""
-        return self._by_component(self.read)
+        """L x (C, D, *size), between `fit_x` and `fit_copies`."""
+        return self._by_component(self._planes)
 
     @property
     def blurred(self) -> NDArray:
-        """A x (C, *size)."""
-        return self._by_pull(self.read)[0]
+        """A x (C, *size), likewise."""
+        return self._by_term(self._planes)[0]
 
-    def fit_x(self) -> None:
-        self.read = np.empty(0)  # so that its memory is free
-        self.read = self._transformed(as_image=False)
-
-    def image(self) -> NDArray:
-        """x (C, *size)."""
-        self.read = np.empty(0)
-        return self._by_pull(self._transformed(as_image=True))[0].copy()
-
-    def _transformed(self, as_image: bool) -> NDArray:
-        update = fft.Update(len(self._sent), partial(self._at_frequencies, as_image))
-        return fft.filtered(self._sent, np.float32, update)
-
-    def _at_frequencies(self, as_image: bool, spectra: NDArray, part: slice) -> None:
+    def fit_x(self, last: bool = False) -> None:
+        """After the `last`, `blurred` is x itself."""
         precisions = np.reciprocal(self._slack, dtype=np.float32)
-        precisions[2] *= len(self.pulls) > 1
-        _fit_x(spectra[0], *self.filters[1:], precisions, part.start, part.stop, as_image)
+        precisions[2] *= self._data.ground is not None
+        update = fft.Update(len(self._planes), partial(self._at_frequencies, precisions, last))
+        fft.filtered(self._planes, np.float32, update, out=self._planes)
+
+    def _at_frequencies(
+        self, precisions: NDArray, last: bool, spectra: NDArray, part: slice
+    ) -> None:
+        _fit_x(spectra[0], *self._filters[1:], precisions, part.start, part.stop, last)
 
     def fit_copies(self, slack: Slack) -> None:
         """Move them towards the latest x, and set the next iteration's slack."""
         old = np.array(self._slack, np.float32)
         ratios = np.array(slack, np.float32) / old
         self._slack = slack
-        states = self.read, self._sent, self._multipliers
+        states = self._planes, self._memory
         if self._centres is not None:
-            self._by_component(self.read)[...] -= self._centres
-            self._by_component(self._sent)[...] -= self._centres
-        for contrast, *planes in zip(self.contrast, *map(self._by_component, states), strict=True):
-            shrink = _shrink if len(contrast) == 1 else _shrink_pair
-            fields = (x for group in (contrast, *planes) for x in group)
-            by_pixel(partial(shrink, old[0], ratios[0]), *fields)
+            self.whitened[...] -= self._centres
+        for arrays in zip(self._contrast, *map(self._by_component, states), strict=True):
+            shrink = _shrink if len(arrays[0]) == 1 else _shrink_pair
+            by_pixel(partial(shrink, old[0], ratios[0]), *(x for array in arrays for x in array))
         if self._centres is not None:
-            self._by_component(self._sent)[...] += self._centres
-        for i, (pull, *planes) in enumerate(
-            zip(self.pulls, *map(self._by_pull, states), strict=True)
-        ):
-            by_pixel(partial(_pull, old[1 + i], ratios[1 + i]), *pull, *planes)
+            self.whitened[...] += self._centres
+        planes, memory = map(self._by_term, states)
+        target, weight, ground = self._data
+        by_pixel(partial(_pull, old[1], ratios[1]), target, weight, planes[0], memory[0])
+        if ground is not None:
+            by_pixel(partial(_lift, ratios[2]), ground, planes[1], memory[1])
 
 
 @kernel
@@ -175,11 +175,12 @@ def _fit_x(
     channels = len(whitening)
     count = len(directions)
     of_prior, of_data, of_ground = precisions[0], precisions[1], precisions[2]
-    x = np.empty((channels, 256), np.complex64)
-    for start in range(first, stop, 256):
-        run = slice(start, min(start + 256, stop))
+    x = np.empty((channels, _RUN), np.complex64)
+    for start in range(first, stop, _RUN):
+        run = slice(start, min(start + _RUN, stop))
         blur = h[run]
         size = len(blur)
+        own = run if directions.shape[1] == len(h) else slice(0, size)
         for c in range(channels):  # gather each channel's pull, in the place of its data
             data = spectra[channels * count + c, run]
             for i in range(size):
@@ -200,7 +201,7 @@ def _fit_x(
                     total[i] += _times(share, data[i])
             for d in range(count):
                 copy = spectra[j * count + d, run]
-                along = directions[d, run]
+                along = directions[d, own]
                 for i in range(size):
                     total[i] += _times(of_prior * white[i], along[i].conjugate() * copy[i])
             for i in range(size):
@@ -209,7 +210,7 @@ def _fit_x(
                 total[i] = _times(np.float32(1) / precision, total[i])
             for d in range(count):
                 copy = spectra[j * count + d, run]
-                along = directions[d, run]
+                along = directions[d, own]
                 for i in range(size):
                     copy[i] = _times(white[i], along[i] * total[i])
 
@@ -236,46 +237,45 @@ def _times(factor: float, z: complex) -> complex:
 
 
 @inline
-def _aim(read: float, sent: float, multiplier: float) -> float:
-    """Where a copy would go if its term were absent."""
-    copy = sent + multiplier
-    return copy + _RELAXED * (read - copy) + multiplier
+def _settle(aim: float, gap: float, ratio: float, plane: NDArray, memory: NDArray, i: int) -> None:
+    """The copy falls short of its aim by `gap`, which is its multiplier, for the old slack."""
+    copy = aim - gap
+    plane[i] = copy - ratio * gap
+    memory[i] = (np.float32(1) - _RELAXED) * copy + ratio * gap
 
 
 @kernel
-def _shrink(
-    slack: float, ratio: float, s: NDArray, read: NDArray, sent: NDArray, multipliers: NDArray
-) -> None:
+def _shrink(slack: float, ratio: float, s: NDArray, plane: NDArray, memory: NDArray) -> None:
     for i in range(len(s)):
-        aim = _aim(read[i], sent[i], multipliers[i])
-        gap = aim * slack / (s[i] + slack)
-        multipliers[i] = ratio * gap
-        sent[i] = aim - gap - ratio * gap
+        aim = _RELAXED * plane[i] + memory[i]
+        _settle(aim, aim * slack / (s[i] + slack), ratio, plane, memory, i)
 
 
 @kernel
 def _shrink_pair(slack: float, ratio: float, *fields: NDArray) -> None:
-    s00, s11, s01, read0, read1, sent0, sent1, multipliers0, multipliers1 = fields
+    s00, s11, s01, plane0, plane1, memory0, memory1 = fields
     for i in range(len(s00)):
-        aim0 = _aim(read0[i], sent0[i], multipliers0[i])
-        aim1 = _aim(read1[i], sent1[i], multipliers1[i])
-        first = s00[i] + slack
-        lean = s01[i] / first
+        aim0 = _RELAXED * plane0[i] + memory0[i]
+        aim1 = _RELAXED * plane1[i] + memory1[i]
+        inverse = np.float32(1) / (s00[i] + slack)
+        lean = s01[i] * inverse
         gap1 = slack * (aim1 - lean * aim0) / (s11[i] + slack - lean * s01[i])
-        gap0 = slack * aim0 / first - lean * gap1
-        multipliers0[i] = ratio * gap0
-        multipliers1[i] = ratio * gap1
-        sent0[i] = aim0 - gap0 - ratio * gap0
-        sent1[i] = aim1 - gap1 - ratio * gap1
+        _settle(aim0, slack * aim0 * inverse - lean * gap1, ratio, plane0, memory0, i)
+        _settle(aim1, gap1, ratio, plane1, memory1, i)
 
 
 @kernel
 def _pull(slack: float, ratio: float, *fields: NDArray) -> None:
-    target, weight, read, sent, multipliers = fields
+    target, weight, plane, memory = fields
     for i in range(len(target)):
-        aim = _aim(read[i], sent[i], multipliers[i])
+        aim = _RELAXED * plane[i] + memory[i]
         strength = slack * abs(weight[i])
         gap = (aim - target[i]) * strength / (strength + np.float32(1))
-        gap = min(gap, np.float32(0)) if weight[i] < 0 else gap
-        multipliers[i] = ratio * gap
-        sent[i] = aim - gap - ratio * gap
+        _settle(aim, min(gap, np.float32(0)) if weight[i] < 0 else gap, ratio, plane, memory, i)
+
+
+@kernel
+def _lift(ratio: float, ground: NDArray, plane: NDArray, memory: NDArray) -> None:
+    for i in range(len(ground)):
+        aim = _RELAXED * plane[i] + memory[i]
+        _settle(aim, min(aim - ground[i], np.float32(0)), ratio, plane, memory, i)
