@@ -19,7 +19,8 @@ _ROUND = 3  # iterations between updates of the contrast
 _FIRST = Slack(prior=2.0, data=20.0, ground=300.0)
 _LAST = Slack(prior=0.1, data=15.0, ground=10.0)
 _BRIGHT = 20  # times the first slack, so that highlights form before the contrast binds them
-_HAZY = 1e4, 30.0  # the data's slack, where much of the light comes from unseen places
+# The same two, where much of the light comes from unseen places, and little of any one pixel's.
+_HAZY = Slack(prior=2.0, data=1e4, ground=5e4), Slack(prior=0.1, data=30.0, ground=1e3)
 _SAMPLE = 1 << 14  # frequencies that stand for all
 
 
@@ -67,11 +68,8 @@ class Field:
 
 
 def _slacks(iterations: int, bright: bool = False, hazy: bool = False) -> list[Slack]:
-    first = _FIRST._replace(prior=(_BRIGHT if bright else 1) * _FIRST.prior)
-    last = _LAST
-    if hazy:
-        first = first._replace(data=_HAZY[0])
-        last = last._replace(data=_HAZY[1])
+    first, last = _HAZY if hazy else (_FIRST, _LAST)
+    first = first._replace(prior=(_BRIGHT if bright else 1) * first.prior)
     return list(map(Slack._make, np.geomspace(first, last, iterations).tolist()))
 
 
