@@ -9,8 +9,10 @@ from numpy.typing import NDArray
 from spectral_diff.engine.arrays import power
 from spectral_diff.restore.adaptive import contrast as contrasts
 from spectral_diff.restore.adaptive.groups import Group
+from spectral_diff.restore.adaptive.spectra import is_hazy
 from spectral_diff.restore.adaptive.splitting import Data, Filters, Slack, Splitting
 from spectral_diff.restore.adaptive.terms import Terms
+from spectral_diff.restore.measured import extent
 from spectral_diff.restore.observed import Observed
 from spectral_diff.restore.unseen.field import corner
 
@@ -21,6 +23,9 @@ _LAST = Slack(prior=0.1, data=15.0, ground=10.0)
 _BRIGHT = 20  # times the first slack, so that highlights form before the contrast binds them
 # The same two, where much of the light comes from unseen places, and little of any one pixel's.
 _HAZY = Slack(prior=2.0, data=1e4, ground=5e4), Slack(prior=0.1, data=30.0, ground=1e3)
+_NEAR = 20  # pixels: the length of a PSF up to which the first slacks serve
+_DECIDED = 0.1  # the share of values that the data must decide, for the narrowest window
+_MOST = 10
 _SAMPLE = 1 << 14  # frequencies that stand for all
 
 
@@ -30,6 +35,7 @@ class Field:
 
     Attributes:
         filters: Their grid is the field's.
+        psf: That of the filters.
         shape: The image's spatial shape.
         contrast: S, as `Splitting` takes it.
         weight: The data's, (C, *size). It is 0 where no value was seen.
@@ -37,6 +43,7 @@ class Field:
     """
 
     filters: Filters
+    psf: NDArray
     shape: tuple[int, ...]
     contrast: NDArray
     weight: NDArray
@@ -58,7 +65,7 @@ class Field:
         target = rng.standard_normal(self.weight.shape, np.float32)
         np.divide(target, np.sqrt(self.weight), out=target, where=self.weight > 0)
         centres = contrasts.draw(self.contrast, rng)
-        first, *later = _slacks(iterations)
+        first, *later = _slacks(iterations, self.psf)
         state = Splitting(self.filters, Data(target, self.weight), self.contrast, first, centres)
         for slack in later:
             state.fit_x()
@@ -67,10 +74,24 @@ class Field:
         return state.blurred[self.crop]
 
 
-def _slacks(iterations: int, bright: bool = False, hazy: bool = False) -> list[Slack]:
-    first, last = _HAZY if hazy else (_FIRST, _LAST)
+def _slacks(iterations: int, psf: NDArray, bright: bool = False) -> list[Slack]:
+    """They start loose, the more so the further light comes from, and tighten."""
+    if is_hazy(psf):
+        first, last = _HAZY
+    else:
+        reach = max(extent(psf, axis, 0.001) for axis in range(psf.ndim))
+        first = _FIRST._replace(data=_FIRST.data * min(max(reach / _NEAR, 1) ** 2, 10))
+        last = _LAST
     first = first._replace(prior=(_BRIGHT if bright else 1) * first.prior)
     return list(map(Slack._make, np.geomspace(first, last, iterations).tolist()))
+
+
+def _passes(ratios: NDArray, ndim: int) -> int:
+    """Of the contrast's window. If the data decide few values, a narrow one sees mostly chance."""
+    if ndim == 3:
+        return 3
+    decided = np.mean(ratios / (1 + ratios))
+    return round(min(max(_DECIDED / (decided + 1e-9), 1), _MOST))
 
 
 def solve(group: Group, seen: Observed, tick: Callable[[], None]) -> tuple[Field, NDArray]:
@@ -80,18 +101,17 @@ def solve(group: Group, seen: Observed, tick: Callable[[], None]) -> tuple[Field
     data = terms.data
     contrast = contrasts.uniform(len(group.channels), len(filters.directions), filters.grid.spatial)
     clipped = int(np.count_nonzero(terms.flags < 0))
-    field = Field(filters, seen.grid.spatial, contrast, data.weight, clipped)
+    field = Field(filters, group.spectra.psf, seen.grid.spatial, contrast, data.weight, clipped)
     lam, g, _ = field.spectra()
     gammas = [contrasts.shares(g * x) for x in lam]
-    # A volume's data decide so few of its values that a narrow window would see mostly chance.
-    passes = 3 if len(field.shape) == 3 and data.ground is None else 1
+    passes = 1 if data.ground is not None else _passes(g * lam[0], len(field.shape))
 
-    first, *later = _slacks(ITERATIONS, group.bright, group.spectra.hazy)
+    first, *later = _slacks(ITERATIONS, group.spectra.psf, group.bright)
     terms.reweigh(data.target)
     state = Splitting(filters, data, contrast, first)
     for number, slack in enumerate(later, 1):
         state.fit_x()
-        if number % _ROUND == 0:
+        if number % _ROUND == 0 and not group.spectra.doubtful:
             weight = terms.reweigh(state.blurred)
             for arguments in zip(contrast, state.whitened, gammas, strict=True):
                 contrasts.update(*arguments, weight, terms.share, passes)

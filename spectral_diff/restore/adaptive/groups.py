@@ -26,6 +26,10 @@ from spectral_diff.restore.scene import TOO_SHARP, Options
 
 _ALIKE = 0.7  # the correlation of two channels' fine detail, from which they go together
 _JPEG = 1.5  # times its rounding's deviation, since that is strongest where the signal is
+_MISMATCHED = (
+    "The PSF does not match the image's blur: the image has detail at frequencies that this PSF "
+    "removes. The mismatch was treated as noise, so the result is cautious."
+)
 _RESIZED = (
     "The PSF was resized by {:.2f}, which clearly fits the image better. `resize=False` leaves it.",
     "The PSF seems too wide: undoing it would make the finest detail the strongest. It was narrowed "
@@ -169,6 +173,8 @@ def _spectra(
         notes.append("The image has been a JPEG, whose rounding was treated as noise.")
     elif found.radial.too_sharp:
         notes.append(TOO_SHARP)
+    elif found.error > spectra.GROSS:
+        notes.append(_MISMATCHED)
     if found.size != 1:
         notes.append(_RESIZED[found.guessed].format(found.size))
     other = turning.better(stack, found.psf, found.radial) if options.turn else None

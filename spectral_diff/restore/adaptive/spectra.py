@@ -15,6 +15,8 @@ from spectral_diff.restore.fitting.periodogram import Periodogram
 from spectral_diff.restore.fitting.radial import Radial
 
 PEAK = 30  # times the expected power, past which a frequency holds a grating
+GROSS = 0.12  # the ε past which a PSF is the wrong one. Measured shakes have up to 0.08
+_UNEXPLAINED = 5  # times σ: detail past the blur that no small error of the PSF explains
 _UNDERSTATED = 2.3  # ε², as the logs of a periodogram show it, against its effect on real shakes
 _SOME_ERROR = 0.03  # assumed at first
 _HAZE = 0.003  # the same for a hazy PSF
@@ -42,6 +44,11 @@ class Spectra:
     @property
     def hazy(self) -> bool:
         return is_hazy(self.psf)
+
+    @property
+    def doubtful(self) -> bool:
+        """Whether the PSF is so wrong that a free contrast would only fit the mistake."""
+        return self.radial.too_sharp or self.error > GROSS
 
     def transfer(self, grid: Grid) -> NDArray:
         return fft.multiplier(self.psf, grid.spatial)
@@ -106,9 +113,14 @@ def fit(
             return replace(found, size=size, guessed=guessed)
 
     usual = (data.g + _SOME_ERROR**2) * first.at(data.frequencies) + first.sigma**2
-    data = data._replace(g=data.g + error**2, power=np.minimum(data.power, PEAK * usual))
-    radial = whittle.fit_periodogram(data, g + error**2, sigma, first.spacing)
-    return Spectra(_steep(radial), psf, error, _excess(data, radial, error))
+    data = data._replace(power=np.minimum(data.power, PEAK * usual))
+    allowing = data._replace(g=data.g + error**2)
+    radial = whittle.fit_periodogram(allowing, g + error**2, sigma, first.spacing)
+    if 0 < error < GROSS:
+        plain = whittle.fit_periodogram(data, g, sigma, first.spacing)
+        if plain.too_sharp and plain.sigma > _UNEXPLAINED * radial.sigma:
+            return Spectra(_steep(plain), psf, 0.0, 0.0)
+    return Spectra(_steep(radial), psf, error, _excess(allowing, radial, error))
 
 
 def _steep(radial: Radial) -> Radial:

@@ -113,7 +113,8 @@ def _add_gratings(lam: NDArray, g: NDArray, error: float, components: NDArray, g
     for own, plane in zip(lam, components, strict=True):
         padded[corner(shape)] = plane * tapers
         observed = power(fft.forward(padded, np.float32)[0]) * (grid.pixels / plane.size)
-        peaks = np.flatnonzero(shown & (observed > PEAK * (g * own + 1)))
+        usual = smoothed((g * own).astype(np.float32).reshape(grid.half)).ravel()  # as tapered
+        peaks = np.flatnonzero(shown & (observed > PEAK * (usual + 1)))
         own[peaks] = observed[peaks] / g[peaks] / FLOOR  # no contrast may dim them
         peaks = peaks[observed[peaks] > PEAK**2]
         _widen(own.reshape(grid.half), peaks)

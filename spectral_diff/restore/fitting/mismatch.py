@@ -23,6 +23,7 @@ _SURE = 40  # nats, by which another size must fit better
 _RINGS = 17  # for each factor of e in |f|
 _FLATTEST = -1.0  # the slope of log λ that few photos pass
 _USUAL = -2.0
+_NARROWEST = 0.7  # the least factor that is taken on a guess
 
 
 class Evidence:
@@ -79,7 +80,8 @@ class Evidence:
         nearby = factor * np.geomspace(0.96, 1 / 0.96, 5)
         misfits = list(map(misfit, nearby))
         surely = min(misfits) < self.misfit(self._data.g, error) - _SURE
-        return _vertex(nearby, misfits, int(np.argmin(misfits))) if surely else 1.0
+        fits = min(misfits) < len(self._picked)  # chance alone gives half a nat for each
+        return _vertex(nearby, misfits, int(np.argmin(misfits))) if surely and fits else 1.0
 
 
 def narrowing(data: Periodogram, radial: Radial) -> float:
@@ -98,7 +100,7 @@ def narrowing(data: Periodogram, radial: Radial) -> float:
     )
     signal = np.exp(log_power + np.euler_gamma) - 1
     shown = np.flatnonzero((signal > 0.7) & (counts > 8))
-    if not len(shown):
+    if not len(shown) or len(data.frequencies) == 1:  # a signal's spectrum may have any shape
         return 1.0
     reach = radius[shown[-1]] - radius
     last = np.flatnonzero((reach >= 0) & (reach < 0.55) & (signal > 0.2) & (counts > 8))
@@ -115,7 +117,7 @@ def narrowing(data: Periodogram, radial: Radial) -> float:
     of_g = np.polyfit(radius[last], log_g[last], 1, w=weights)[0]
     if of_g > -2 or slope - of_g < _FLATTEST + math.sqrt(covariance[0, 0]):
         return 1.0
-    return math.sqrt(max((slope - _USUAL) / of_g, 0.25))
+    return math.sqrt(max((slope - _USUAL) / of_g, _NARROWEST**2))
 
 
 def _vertex(places: NDArray, values: list[float], least: int) -> float:
