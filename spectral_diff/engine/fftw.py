@@ -41,6 +41,19 @@ def fast_length(length: int, multiple: int = 8) -> int:
     return multiple * int(_pyfftw().next_fast_len(-(-length // multiple)))
 
 
+def fastest_length(least: int, most: int) -> int:
+    """The first fast length in this range or, if it has none, that whose factors are smallest."""
+    length = fast_length(least, 1)
+    return length if length <= most else min(range(least, most + 1), key=_largest_factor)
+
+
+def _largest_factor(n: int) -> int:
+    for factor in range(2, math.isqrt(n) + 1):
+        while n > factor and n % factor == 0:
+            n //= factor
+    return n
+
+
 def smooth_length(length: int) -> int:
     """A `fast_length` with no factor above 7. It may be longer, but it repays many transforms."""
     length = fast_length(length)

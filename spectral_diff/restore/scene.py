@@ -1,5 +1,6 @@
 """An image with its PSF, and the priors and noise level that explain it."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
@@ -116,10 +117,7 @@ def scene_of(
     periodic = options.periodic
     sigma = None if options.sigma is None else float(options.sigma[0])
     gaps = [0] * psf.ndim if periodic else borders(grid.spatial, psf)
-    # A plain border's iterations cost its width; any other's cost FFTs.
-    multiple = 1 if seen.holes is None and max(gaps) <= WIDEST else 8
-    pairs = zip(grid.spatial, gaps, strict=True)
-    size = tuple(fftw.fast_length(n + k, multiple) if k else n for n, k in pairs)
+    size = _field_size(grid.spatial, gaps, seen.holes is None)
     if prior is None or sigma is None:
         scene, radial = _fitted(seen, psf, size, sigma, options.spacing, periodic)
         if prior is None:
@@ -137,6 +135,18 @@ def borders(spatial: Shape, psf: NDArray) -> list[int]:
     gap, most = (16, 192) if len(spatial) < 3 else (8, 40)
     reaches = (measured.extent(psf, axis, 0.001) for axis in range(psf.ndim))
     return [min(k + gap, most) * (n > 1) for n, k in zip(spatial, reaches, strict=True)]
+
+
+def _field_size(spatial: Shape, gaps: list[int], plain: bool) -> Shape:
+    """A `plain` border's iterations cost its width, so it is kept narrow. Any other's cost FFTs."""
+    least = np.add(spatial, gaps).tolist()
+    if not plain or max(gaps) > WIDEST:
+        return tuple(fftw.fast_length(n) if k else n for n, k in zip(least, gaps, strict=True))
+    size = []
+    for n, length in zip(spatial, least, strict=True):
+        most = max(n + min(WIDEST, math.prod(least) // length), length)
+        size.append(fftw.fastest_length(length, most) if length > n else n)
+    return tuple(size)
 
 
 def _radial_prior(radial: Radial, grid: Grid) -> Fourier:

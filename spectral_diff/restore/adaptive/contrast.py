@@ -13,6 +13,7 @@ from spectral_diff.engine.jit import inline, kernel
 from spectral_diff.engine.local import TABULATED, by_pixel, looked_up, smoothed
 
 FLOOR = np.float32(0.01)
+_UNSURE = np.float32(0.04)  # the contrast that a flat place may have, unseen under the noise
 _ROUND = np.float32(0.02)  # the share by which S is moved towards having no direction
 _THINNED = np.float32(0.7)  # the share of the data down to which a loss only thins them
 _STEPS = 4  # bins of the ratio of signal to noise in each octave
@@ -26,7 +27,15 @@ def uniform(channels: int, directions: int, size: tuple[int, ...]) -> NDArray:
 
 def strength(contrast: NDArray) -> NDArray:
     """One component's s: the mean of S's diagonal."""
-    return contrast[0].copy() if len(contrast) == 1 else (contrast[0] + contrast[1]) / 2
+    return contrast[0] if len(contrast) == 1 else (contrast[0] + contrast[1]) / 2
+
+
+def widen(contrast: NDArray) -> None:
+    """Allow for S's own error, in place: edges may lie a little off, and flat places hide detail."""
+    for entries in contrast:
+        for entry in entries:
+            entry[...] = smoothed(entry)
+        entries[:2] += _UNSURE
 
 
 def draw(contrast: NDArray, rng: np.random.Generator) -> NDArray:

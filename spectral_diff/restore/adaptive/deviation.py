@@ -8,13 +8,12 @@ import operator
 import numpy as np
 from numpy.typing import NDArray
 
-from spectral_diff.engine.local import looked_up, smoothed
+from spectral_diff.engine.local import looked_up
 from spectral_diff.restore.adaptive import contrast as contrasts
 from spectral_diff.restore.adaptive.field import Field
 
 _BANDS = np.array([0, 0.03, 0.08, 0.2, np.inf])  # in cycles per pixel
 _REACHES = 10.0, 4.0, 2.0, 1.0  # of each band, in pixels
-_UNSURE = np.float32(0.04)  # the contrast that a flat place may have, unseen under the noise
 
 
 def variances(field: Field) -> NDArray:
@@ -26,7 +25,7 @@ def variances(field: Field) -> NDArray:
     bands = np.searchsorted(_BANDS, grid.radius()[places]) - 1
     weight = field.weight.mean(axis=0)
     seen = (field.weight > 0).mean(axis=0, dtype=np.float32)
-    strengths = [smoothed(contrasts.strength(x))[crop] + _UNSURE for x in field.contrast]
+    strengths = [contrasts.strength(x)[crop] for x in field.contrast]
 
     total = np.zeros((len(lam), *field.shape), np.float32)
     for band, reach in enumerate(_REACHES):

@@ -24,6 +24,8 @@ _BRIGHT = 20  # times the first slack, so that highlights form before the contra
 # The same two, where much of the light comes from unseen places, and little of any one pixel's.
 _HAZY = Slack(prior=2.0, data=1e4, ground=5e4), Slack(prior=0.1, data=30.0, ground=1e3)
 _NEAR = 20  # pixels: the length of a PSF up to which the first slacks serve
+_USUAL_SPREAD = 50
+_DRAWN_SPREAD = 1000  # for draws, whose holes must fill from nothing
 _DECIDED = 0.1  # the share of values that the data must decide, for the narrowest window
 _MOST = 10
 _SAMPLE = 1 << 14  # frequencies that stand for all
@@ -60,12 +62,12 @@ class Field:
         lam = self.filters.whitening[:, places].astype(float) ** -2
         return lam, power(self.filters.h[places]).astype(float), places
 
-    def error(self, rng: np.random.Generator, iterations: int = 3 * ITERATIONS) -> NDArray:
+    def error(self, rng: np.random.Generator, iterations: int = 2 * ITERATIONS) -> NDArray:
         """A draw (C, *shape) of the truth less the mean, which is the solution for pure noise."""
         target = rng.standard_normal(self.weight.shape, np.float32)
         np.divide(target, np.sqrt(self.weight), out=target, where=self.weight > 0)
         centres = contrasts.draw(self.contrast, rng)
-        first, *later = _slacks(iterations, self.psf)
+        first, *later = _slacks(iterations, self.psf, _DRAWN_SPREAD)
         state = Splitting(self.filters, Data(target, self.weight), self.contrast, first, centres)
         for slack in later:
             state.fit_x()
@@ -74,13 +76,18 @@ class Field:
         return state.blurred[self.crop]
 
 
-def _slacks(iterations: int, psf: NDArray, bright: bool = False) -> list[Slack]:
-    """They start loose, the more so the further light comes from, and tighten."""
+def _slacks(iterations: int, psf: NDArray, spread: float, bright: bool = False) -> list[Slack]:
+    """They start loose, and tighten.
+
+    What lies outside the image is only guessed at first. That matters the more, the longer the PSF
+    and the larger the image's `spread`, which is its deviation over its noise's.
+    """
     if is_hazy(psf):
         first, last = _HAZY
     else:
         reach = max(extent(psf, axis, 0.001) for axis in range(psf.ndim))
-        first = _FIRST._replace(data=_FIRST.data * min(max(reach / _NEAR, 1) ** 2, 10))
+        looser = min(max(reach / _NEAR, 1), 3) * max(spread / _USUAL_SPREAD, 1)
+        first = _FIRST._replace(data=_FIRST.data * looser**2)
         last = _LAST
     first = first._replace(prior=(_BRIGHT if bright else 1) * first.prior)
     return list(map(Slack._make, np.geomspace(first, last, iterations).tolist()))
@@ -106,7 +113,8 @@ def solve(group: Group, seen: Observed, tick: Callable[[], None]) -> tuple[Field
     gammas = [contrasts.shares(g * x) for x in lam]
     passes = 1 if data.ground is not None else _passes(g * lam[0], len(field.shape))
 
-    first, *later = _slacks(ITERATIONS, group.spectra.psf, group.bright)
+    spread = float(data.target[:, ::4].std())
+    first, *later = _slacks(ITERATIONS, field.psf, spread, group.bright)
     terms.reweigh(data.target)
     state = Splitting(filters, data, contrast, first)
     for number, slack in enumerate(later, 1):
@@ -120,4 +128,6 @@ def solve(group: Group, seen: Observed, tick: Callable[[], None]) -> tuple[Field
         tick()
     state.fit_x(last=True)
     np.maximum(field.weight, 0, out=field.weight)
-    return field, state.blurred[field.crop]
+    mean = state.blurred[field.crop]
+    contrasts.widen(contrast)
+    return field, mean

@@ -200,7 +200,8 @@ def _noises(
     if holes is not None:
         inner &= ~holes
     for plane, noise in zip(pixels, even, strict=True):
-        residual = grid.filter((plane - plane.mean()) * window, operator.imul, passing) / window
+        centred = plane - plane.mean(dtype=float)
+        residual = grid.filter(centred * window, operator.imul, passing) / window
         usable = inner & (plane < plane.max())
-        brightness = uniform_filter(plane.astype(float), 5)
+        brightness = uniform_filter(plane, 5, float)
         yield photons(residual[usable], brightness[usable], noise.sigma)

@@ -20,6 +20,9 @@ _UNEXPLAINED = 5  # times σ: detail past the blur that no small error of the PS
 _UNDERSTATED = 2.3  # ε², as the logs of a periodogram show it, against its effect on real shakes
 _SOME_ERROR = 0.03  # assumed at first
 _HAZE = 0.003  # the same for a hazy PSF
+_QUIETEST = 2e-4  # the least noise, over the image's deviation, that the solver is given
+_LEAK = 1e-4  # of a grating's variance, which the window spreads like noise
+_FINE = 0.05  # cycles per pixel, past which only a grating has one loud frequency
 _FLATTEST = 2  # λ falls at least as this power of |f|, which keeps L local
 
 
@@ -63,12 +66,15 @@ def is_hazy(psf: NDArray) -> bool:
 
 
 def periodogram(stack: NDArray, psf: NDArray) -> tuple[Periodogram, NDArray]:
-    """With g as the window smears it, which fills its zeros a little; and that g (F,)."""
+    """With a little noise added, and g as the window smears it; and the true g (F,)."""
     h = fft.multiplier(psf, stack.shape[1:])
     levels = stack.mean(axis=tuple(range(1, stack.ndim)), dtype=float)
     data = Periodogram.of(stack, levels, psf, h, periodic=False)
     g = power(h) + 1e-14
-    return data._replace(g=g[data.kept] * data.smear(g[None])[0]), g
+    fine = np.max(np.abs(data.frequencies), axis=0) > _FINE
+    loudest = data.power[0].max(where=fine, initial=0) / data.grid.pixels
+    floor = _QUIETEST**2 * np.average(data.power[0], weights=data.weight) + _LEAK * loudest
+    return data._replace(g=g[data.kept] * data.smear(g[None])[0], power=data.power + floor), g
 
 
 def rough(
@@ -98,6 +104,7 @@ def fit(
     A `sparse` scene is made of points, so its spectrum may be flat.
     """
     data, g = periodogram(stack, psf)
+    sigma = sigma and max(sigma, float(data.power.min()) ** 0.5)
     first = rough(data, psf, sigma, spacing)
     if is_hazy(psf):
         return Spectra(_steep(first), psf, 0.0, 0.0)
@@ -114,11 +121,15 @@ def fit(
 
     usual = (data.g + _SOME_ERROR**2) * first.at(data.frequencies) + first.sigma**2
     data = data._replace(power=np.minimum(data.power, PEAK * usual))
+    if data.short:  # `fit_periodogram` then allows for the window itself
+        data = data._replace(g=g[data.kept])
     allowing = data._replace(g=data.g + error**2)
     radial = whittle.fit_periodogram(allowing, g + error**2, sigma, first.spacing)
     if 0 < error < GROSS:
         plain = whittle.fit_periodogram(data, g, sigma, first.spacing)
-        if plain.too_sharp and plain.sigma > _UNEXPLAINED * radial.sigma:
+        unexplained = plain.sigma > _UNEXPLAINED * radial.sigma
+        slight = error < _SOME_ERROR  # the window alone may have made it
+        if unexplained if plain.too_sharp else slight:
             return Spectra(_steep(plain), psf, 0.0, 0.0)
     return Spectra(_steep(radial), psf, error, _excess(allowing, radial, error))
 

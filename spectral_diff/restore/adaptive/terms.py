@@ -18,7 +18,7 @@ from spectral_diff.restore.adaptive.contrast import FLOOR
 from spectral_diff.restore.adaptive.groups import Group
 from spectral_diff.restore.adaptive.spectra import PEAK
 from spectral_diff.restore.adaptive.splitting import Data, Filters, directions
-from spectral_diff.restore.fitting.periodogram import taper
+from spectral_diff.restore.fitting.periodogram import smeared, taper, window
 from spectral_diff.restore.observed import Observed
 from spectral_diff.restore.scene import borders
 from spectral_diff.restore.unseen.field import corner
@@ -109,11 +109,12 @@ def _add_gratings(lam: NDArray, g: NDArray, error: float, components: NDArray, g
     shape = components.shape[1:]
     padded = np.zeros((1, *grid.spatial), np.float32)
     tapers = taper(shape)
+    windows = [np.pad(window(n), (0, m - n)) for n, m in zip(shape, grid.spatial, strict=True)]
     shown = g > max(_FAINTEST_GRATING, 4 * error**2)
     for own, plane in zip(lam, components, strict=True):
         padded[corner(shape)] = plane * tapers
         observed = power(fft.forward(padded, np.float32)[0]) * (grid.pixels / plane.size)
-        usual = smoothed((g * own).astype(np.float32).reshape(grid.half)).ravel()  # as tapered
+        usual = smeared((g * own)[None], grid.spatial, windows)[0]
         peaks = np.flatnonzero(shown & (observed > PEAK * (usual + 1)))
         own[peaks] = observed[peaks] / g[peaks] / FLOOR  # no contrast may dim them
         peaks = peaks[observed[peaks] > PEAK**2]

@@ -68,16 +68,21 @@ class Periodogram(NamedTuple):
 
     def smear(self, spectra: NDArray) -> NDArray:
         """The factor (C, n) by which the window changes the periodogram of these spectra (C, F)."""
-        lags = fft.inverse(spectra + 0j, self.grid.spatial, overwrite=True)
-        for along in np.ix_(*self.windows):
-            waves = fft.forward(along.reshape(1, -1), float)
-            overlap = fft.inverse(power(waves) + 0j, (along.size,))
-            lags *= overlap.reshape(along.shape) / overlap[0, 0]
-        smeared = np.maximum(fft.forward(lags, float).real[:, self.kept], spectra.min())
-        return smeared / spectra[:, self.kept]
+        seen = smeared(spectra, self.grid.spatial, self.windows)
+        return np.maximum(seen[:, self.kept], spectra.min()) / spectra[:, self.kept]
 
 
-def window(length: int, least: float) -> NDArray:
+def smeared(spectra: NDArray, spatial: tuple[int, ...], windows: Sequence[NDArray]) -> NDArray:
+    """The mean periodogram of fields with these spectra (C, F), under a window along each axis."""
+    lags = fft.inverse(spectra + 0j, spatial, overwrite=True)
+    for along in np.ix_(*windows):
+        waves = fft.forward(along.reshape(1, -1), float)
+        overlap = fft.inverse(power(waves) + 0j, (along.size,))
+        lags *= overlap.reshape(along.shape) / overlap[0, 0]
+    return fft.forward(lags, float).real
+
+
+def window(length: int, least: float = _RAMP) -> NDArray:
     """Tukey's, with a mean square of 1."""
     edge = np.minimum(np.arange(length), np.arange(length)[::-1]) + 0.5
     ramp = max(_TAPER * length / 2, min(length / 2, least))
