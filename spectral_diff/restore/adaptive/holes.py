@@ -24,8 +24,8 @@ def refilled(
     weights = taper(plane.shape, 8)
     image = ((plane - level) / size).astype(np.float32)
     share = float(np.sum(taper(plane.shape) ** 2, where=holes, dtype=float) / plane.size)
-    noise = np.random.default_rng(0).standard_normal(np.count_nonzero(holes), np.float32)
-    at_holes = weights[holes]
+    places = np.flatnonzero(holes)
+    noise = np.random.default_rng(0).standard_normal(len(places), np.float32)
     deviation = 0.0
     for number in range(_FITS):
         data, g = spectra.periodogram(image[None], psf)
@@ -41,8 +41,9 @@ def refilled(
         wiener = (signal / (signal + deviation**2)).astype(np.float32)
         tapered = image * weights
         for _ in range(_SWEEPS):
-            tapered[holes] = grid.filter(tapered, operator.imul, wiener)[holes]
-        image[holes] = np.clip(tapered[holes] / at_holes, -1, 1) + np.float32(deviation) * noise
+            filled = grid.filter(tapered, operator.imul, wiener).take(places)
+            tapered.put(places, filled)
+        image.put(places, np.clip(filled / weights.take(places), -1, 1) + deviation * noise)
         if share < 0.02 or abs(before / deviation - 1) < 0.15:
             break
     return np.where(holes, level + size * image, plane)

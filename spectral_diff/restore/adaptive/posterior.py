@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from spectral_diff.engine.arrays import scaled
+from spectral_diff.engine.blas import serial_blas
 from spectral_diff.engine.progress import progress
 from spectral_diff.model import checks, priors
 from spectral_diff.model.gaussian import Gaussian
@@ -22,6 +23,7 @@ _CLIPPED = "{:,} values are clipped at the top of the range, and were taken to b
 class Adaptive:
     """As `Stationary`."""
 
+    @serial_blas()
     def __init__(self, seen: Observed, psfs: list[NDArray], options: Options) -> None:
         seen.count_to_fit_on()
         self.grid = seen.grid
@@ -63,6 +65,7 @@ class Adaptive:
             from_prior += (variance * (g * lam < 0.1)).mean(axis=1).sum()
         return float(from_prior / whole) if whole else 0.0
 
+    @serial_blas()
     def std(self) -> NDArray:
         return self._assembled([np.sqrt(variances(x)) for x in self._fields])
 

@@ -7,7 +7,6 @@ from numpy.typing import NDArray
 
 from spectral_diff.engine import fft
 from spectral_diff.engine.arrays import power
-from spectral_diff.engine.blas import serial_blas
 from spectral_diff.model.grid import Grid
 from spectral_diff.restore.fitting import whittle
 from spectral_diff.restore.fitting.mismatch import Evidence, narrowing, resized
@@ -89,7 +88,6 @@ def rough(
     return whittle.typical(allowing, sigma, spacing)
 
 
-@serial_blas()
 def fit(
     stack: NDArray,
     psf: NDArray,
