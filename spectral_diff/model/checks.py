@@ -149,7 +149,7 @@ def psf(value: ArrayIn, spatial: tuple[int, ...]) -> NDArray:
             f"psf has {result.ndim} axes, but the image's spatial shape is {spatial}. "
             "Give it one axis per spatial axis (the ready ones take `ndim`), and none for "
             "`channel_axis`. For a PSF per channel, use sd.ops.Blur(psfs, channel_axis=...) in "
-            "Problem.from_operator; `deblur` takes one channel at a time."
+            "Problem.from_operator, or give `deblur` a list of them."
         )
     if result.ndim < len(spatial):
         raise ValueError(

@@ -50,8 +50,8 @@ def by_channel(
     if len(each) != grid.channels:
         raise ValueError(
             f"psf has an axis more than the image's spatial shape, {grid.spatial}, so it must hold "
-            f"a PSF for each of the {grid.channels} channels; got {len(each)}. Pass a list of them, "
-            "or one PSF without that axis."
+            f"a PSF for each of the {grid.channels} channels; got {len(each)}. Pass a list of "
+            "them, or one PSF without that axis."
         )
     prepared = [prepare(x, grid.spatial, pedestal, centre) for x in each]
     notes = [f"Channel {c}: {note}" for c, (_, found) in enumerate(prepared) for note in found]

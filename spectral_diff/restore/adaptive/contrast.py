@@ -31,7 +31,7 @@ def strength(contrast: NDArray) -> NDArray:
 
 
 def widen(contrast: NDArray) -> None:
-    """Allow for S's own error, in place: edges may lie a little off, and flat places hide detail."""
+    """Allow for S's own error, in place: an edge may lie a little off, and noise hides detail."""
     for entries in contrast:
         for entry in entries:
             entry[...] = smoothed(entry)

@@ -32,8 +32,8 @@ _MISMATCHED = (
 )
 _RESIZED = (
     "The PSF was resized by {:.2f}, which clearly fits the image better. `resize=False` leaves it.",
-    "The PSF seems too wide: undoing it would make the finest detail the strongest. It was narrowed "
-    "by {:.2f}. If the scene is like that, as small print is, pass `resize=False`.",
+    "The PSF seems too wide: undoing it would make the finest detail the strongest. It was "
+    "narrowed by {:.2f}. If the scene is like that, as small print is, pass `resize=False`.",
 )
 
 

@@ -17,7 +17,7 @@ _FITS = 5
 def refilled(
     plane: NDArray, holes: NDArray, psf: NDArray, sigma: float | None, spacing: NDArray | None
 ) -> NDArray:
-    """Holes are given the Wiener filter's values again and again, and then noise like the rest's."""
+    """Holes get the Wiener filter's values again and again, and then noise like the rest's."""
     grid = Grid(plane.shape)
     level = plane.mean(dtype=float)
     size = float(np.ptp(plane))

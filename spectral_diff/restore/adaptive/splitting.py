@@ -106,7 +106,7 @@ class Splitting:
         channels = len(contrast)
         self._count = channels * len(filters.directions)
         shape = self._count + channels * (1 if data.ground is None else 2), *filters.grid.spatial
-        # In turn, what the terms read of x; and each copy less its multiplier, to which x is fitted.
+        # In turn: what the terms read of x, and what x is fitted to, a copy less its multiplier.
         self._planes = np.zeros(shape, np.float32)
         self._by_term(self._planes)[...] = data.target
         self._memory = (1 - _RELAXED) * self._planes  # that times each copy, plus its multiplier

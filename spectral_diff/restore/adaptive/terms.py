@@ -61,7 +61,7 @@ class Terms:
         self.share = smoothed(grid.filter(observed, operator.imul, footprint))
 
     def reweigh(self, blurred: NDArray) -> NDArray:
-        """Fit the data's weights to this A x. Returns their mean over channels, as if all were seen."""
+        """Fit the weights to this A x. Returns their mean over channels, as if all were seen."""
         group = self._group
         usual = np.zeros(self.share.shape, np.float32)
         excess = group.spectra.excess * (group.units / group.scales) ** 2
