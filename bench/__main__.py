@@ -17,6 +17,8 @@ SLOW = [
     "gpu",
     "memory",
     "restoration",
+    "restoration_time",
+    "captures",
     "samplers",
     "clients",
     "poster",

@@ -63,8 +63,8 @@ def ours(inputs):
         "`tune_weight`": lambda: sd.tune_weight(pigdm, problem).weight,
         f"`run`, {RUN_STEPS} steps": lambda: short.run(problem, v),
         "`audit` of 8 samples": lambda: sd.audit(problem, v, inputs.samples),
-        "`deblur`": lambda: sd.deblur(v, PSF, inputs.axis),
-        "`spectral-diff deblur`": inputs.command("deblur", "-o", "out.npy"),
+        "`deblur(adaptive=False)`": lambda: sd.deblur(v, PSF, inputs.axis, adaptive=False),
+        "The same, as a command": inputs.command("deblur", "--no-adaptive", "-o", "out.npy"),
         "`spectral-diff compare`": inputs.command("compare"),
     }
 

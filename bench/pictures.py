@@ -9,7 +9,7 @@ from skimage import data
 import spectral_diff as sd
 from bench.blocks import observed, shrink, tile
 from bench.common import deblurring, texture
-from bench.restoration import photographed
+from bench.photos import photographed
 
 FOLDER = Path(__file__).parents[1] / "docs" / "images"
 
