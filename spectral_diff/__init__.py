@@ -19,6 +19,7 @@ from spectral_diff.model.gaussian import Gaussian
 from spectral_diff.model.problem import Problem
 from spectral_diff.model.units import convert
 from spectral_diff.restore.deblur import Deblurred, deblur, fit
+from spectral_diff.restore.fitting.noise import Noise
 from spectral_diff.restore.unseen.iteration import ConvergenceError
 from spectral_diff.samplers.affine import Affine, exact_start
 from spectral_diff.samplers.cliff import Stability, stability, stability_limit
@@ -51,6 +52,7 @@ __all__ = [
     "Guided",
     "Linear",
     "Model",
+    "Noise",
     "NonlinearError",
     "PiGDM",
     "Problem",

@@ -11,6 +11,8 @@ from scipy import signal
 
 import spectral_diff as sd
 from spectral_diff import dense
+from spectral_diff.model.grid import Grid
+from spectral_diff.restore.scene import _field_size
 from spectral_diff.restore.unseen import iteration
 from spectral_diff.restore.unseen.border import BorderSolver
 from spectral_diff.restore.unseen.field import corner
@@ -82,3 +84,9 @@ def test_a_wide_border_converges_when_there_is_almost_no_noise(sigma, monkeypatc
     v = sd.Problem(prior, psf, sigma).observe(truth, rng=1)
     result = sd.deblur(v[:300, :303], psf, prior=prior, sigma=sigma)
     assert np.abs(result.mean - truth[:300, :303]).max() < 0.01
+
+
+def test_a_long_strips_border_stays_narrow():
+    rows, columns = _field_size((100_000, 40), [29, 29], plain=True)
+    assert BorderSolver.suits(Grid((rows, columns)), (100_000, 40), 1.0)
+    assert rows >= 100_029

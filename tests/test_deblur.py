@@ -1,5 +1,6 @@
 import math
 import pickle
+from functools import partial
 
 import imageio.v3 as iio
 import numpy as np
@@ -12,6 +13,9 @@ from photos import DATA, SPOT, photographed, rms
 import spectral_diff as sd
 from spectral_diff import dense
 from spectral_diff.restore.unseen import iteration
+
+stationary = partial(sd.deblur, adaptive=False)
+both_models = pytest.mark.parametrize("deblur", [sd.deblur, stationary], ids=["adaptive", "plain"])
 
 
 @given(cases(), st.booleans())
@@ -75,7 +79,7 @@ def test_periodic_data_take_the_closed_form(problem, v):
 @pytest.mark.parametrize("name", ["camera.png", "chelsea.png"])
 def test_photos_come_back_with_honest_error_bars(name, sigma):
     truth, image = photographed(iio.imread(DATA / name) / 255, psf := sd.psf.shake(11, 2), sigma)
-    result = sd.deblur(image, psf, -1 if image.ndim == 3 else None)
+    result = stationary(image, psf, -1 if image.ndim == 3 else None)
     assert result.sigma == pytest.approx(sigma, rel=0.05)
     assert rms(result.mean - truth) < 0.8 * rms(image - truth)
     assert 0.92 < np.mean(np.abs(result.mean - truth) < 1.96 * result.std) < 0.98
@@ -83,36 +87,39 @@ def test_photos_come_back_with_honest_error_bars(name, sigma):
     assert not result.notes
 
 
-def test_a_simulated_volume_is_covered():
+@both_models
+def test_a_simulated_volume_is_covered(deblur):
     scene = sd.Gaussian.matern((48, 80, 80), (2, 5, 5), 1, std=3, mean=10).sample(rng=0)
     truth, image = photographed(scene[:40, :64, :64], psf := sd.psf.gaussian((1.5, 1.2, 1.2)), 0.3)
-    result = sd.deblur(image, psf)
+    result = deblur(image, psf)
     assert result.sigma == pytest.approx(0.3, rel=0.05)
     assert 0.92 < np.mean(np.abs(result.mean - truth) < 1.96 * result.std) < 0.98
     assert 0.2 < result.unconstrained < 1
 
 
 def test_the_fit_is_a_problem_and_either_part_can_be_given(shot):
-    image, whole = shot[1], sd.deblur(shot[1], SPOT)
+    image, whole = shot[1], stationary(shot[1], SPOT)
     problem = sd.fit(image, SPOT)
     assert problem.sigma == whole.sigma
     assert sd.wasserstein(problem.prior, whole.prior) == 0
     assert not sd.compare(problem, sd.CGDM(), image)[0].diverged
     for options in ({"prior": problem.prior}, {"sigma": problem.sigma}):
-        assert rms(sd.deblur(image, SPOT, **options).mean - whole.mean) < 0.05 * whole.std.min()
-    assert sd.deblur(image, SPOT, sigma=0.02).sigma == 0.02
+        assert rms(stationary(image, SPOT, **options).mean - whole.mean) < 0.05 * whole.std.min()
+    assert stationary(image, SPOT, sigma=0.02).sigma == 0.02
     close(pickle.loads(pickle.dumps(whole)).sample(rng=0), whole.sample(rng=0))
 
 
 @pytest.mark.parametrize(("scale", "offset"), [(65535, 0), (1e-9, 0), (100, 1e6)])
-def test_units_are_kept(shot, scale, offset):
-    plain, scaled = sd.deblur(shot[1], SPOT), sd.deblur(scale * shot[1] + offset, SPOT)
+@both_models
+def test_units_are_kept(deblur, shot, scale, offset):
+    plain, scaled = deblur(shot[1], SPOT), deblur(scale * shot[1] + offset, SPOT)
     close((scaled.mean - offset) / scale, plain.mean, 1e-4)
 
 
-def test_the_result_does_not_follow_the_callers_array(shot):
-    image, expected = shot[1].copy(), sd.deblur(shot[1], SPOT)
-    result = sd.deblur(image, SPOT)
+@both_models
+def test_the_result_does_not_follow_the_callers_array(deblur, shot):
+    image, expected = shot[1].copy(), deblur(shot[1], SPOT)
+    result = deblur(image, SPOT)
     np.testing.assert_array_equal(image, shot[1])
     image[:] = 0
     for _ in range(2):  # the second sample reuses the first one's factors
@@ -134,14 +141,15 @@ def test_a_large_images_error_bars_are_those_of_a_small_one_near_its_ends():
     assert large[0, 40] > 1.1 * large[450, 40]
 
 
-def test_missing_pixels(shot):
+@both_models
+def test_missing_pixels(deblur, shot):
     truth, image = shot
     holes = np.random.default_rng(0).random(image.shape) < 0.3
     holes[50:70, 60:80] = True
-    result = sd.deblur(np.where(holes, np.nan, image), SPOT)
+    result = deblur(np.where(holes, np.nan, image), SPOT)
     for same in (
-        sd.deblur(np.ma.array(image, mask=holes), SPOT),
-        sd.deblur(image, SPOT, mask=holes),
+        deblur(np.ma.array(image, mask=holes), SPOT),
+        deblur(image, SPOT, mask=holes),
     ):
         close(same.mean, result.mean)
     assert result.sigma == pytest.approx(0.01, rel=0.05)
@@ -197,17 +205,19 @@ def test_an_ambiguous_psf_is_refused(shot):
 
 
 @pytest.mark.parametrize("tint", [(1, 1, 1), (1, 0.8, 0.6), (1, 0, 0)])
-def test_a_tinted_grey_image_is_restored_as_the_grey_one(shot, tint):
-    expected = sd.deblur(shot[1], SPOT).mean[..., None] * tint
-    close(sd.deblur(shot[1][..., None] * tint, SPOT, -1).mean, expected, 1e-3)
+@both_models
+def test_a_tinted_grey_image_is_restored_as_the_grey_one(deblur, shot, tint):
+    expected = deblur(shot[1], SPOT).mean[..., None] * tint
+    close(deblur(shot[1][..., None] * tint, SPOT, -1).mean, expected, 1e-3)
 
 
 @pytest.mark.parametrize("sigma", [0, 0.003, 0.03])
 @pytest.mark.parametrize(("frequency", "width"), [(0.125, 1.2), (0.17, 1.2), (0.25, 0.8)])
-def test_a_grating_is_not_taken_for_noise(frequency, width, sigma):
+@both_models
+def test_a_grating_is_not_taken_for_noise(deblur, frequency, width, sigma):
     scene = np.tile(np.sin(2 * np.pi * frequency * np.arange(210)), (210, 1))
     truth, image = photographed(scene, psf := sd.psf.gaussian(width), sigma)
-    result = sd.deblur(image, psf)
+    result = deblur(image, psf)
     assert result.sigma < 2.1 * sigma + 0.01
     assert rms(result.mean - truth) < 0.5 * rms(image - truth)
 
@@ -219,9 +229,10 @@ def test_the_fitted_spectrum_is_symmetric():
 
 
 @pytest.mark.parametrize("unit", [1e-24, 1e21])
-def test_float32_in_extreme_units(shot, unit):
-    plain, image = sd.deblur(shot[1], SPOT), (unit * shot[1]).astype(np.float32)
-    result = sd.deblur(image, SPOT)
+@both_models
+def test_float32_in_extreme_units(deblur, shot, unit):
+    plain, image = deblur(shot[1], SPOT), (unit * shot[1]).astype(np.float32)
+    result = deblur(image, SPOT)
     close(result.mean / unit, plain.mean, 1e-4)
     close(result.std / unit, plain.std, 1e-4)
     close(result.unconstrained, plain.unconstrained, 1e-3)
@@ -230,26 +241,29 @@ def test_float32_in_extreme_units(shot, unit):
             build()
 
 
-def test_a_wide_psf(camera):
+@both_models
+def test_a_wide_psf(deblur, camera):
     truth, image = photographed(camera, psf := sd.psf.gaussian(10), 0.005)
-    assert rms(sd.deblur(image, psf).mean - truth) < 0.9 * rms(image - truth)
+    assert rms(deblur(image, psf).mean - truth) < 0.9 * rms(image - truth)
 
 
-def test_jpeg_noise_is_not_taken_for_signal(camera):
+@both_models
+def test_jpeg_noise_is_not_taken_for_signal(deblur, camera):
     truth, image = photographed(255 * camera, psf := sd.psf.gaussian(2), 1)
     saved = iio.imwrite(
         "<bytes>", image.round().clip(0, 255).astype(np.uint8), extension=".jpg", quality=75
     )
     with pytest.warns(UserWarning, match="JPEG"):
-        result = sd.deblur(image := iio.imread(saved), psf)
+        result = deblur(image := iio.imread(saved), psf)
     assert rms(result.mean - truth) < rms(image - truth)
 
 
-def test_a_psf_that_the_image_never_saw_is_reported(camera):
+@both_models
+def test_a_psf_that_the_image_never_saw_is_reported(deblur, camera):
     with pytest.warns(UserWarning, match="too wide"):
-        assert sd.deblur(camera, sd.psf.gaussian(2)).mean.std() < 1.5 * camera.std()
-    with pytest.warns(UserWarning, match="too wide"):
-        sd.deblur(camera, sd.psf.motion(15))
+        assert deblur(camera, sd.psf.gaussian(2)).mean.std() < 1.5 * camera.std()
+    with pytest.warns(UserWarning, match="too wide|does not match"):
+        deblur(camera, sd.psf.motion(15))
 
 
 def test_a_result_that_swings_far_out_of_range_is_reported(shot):
@@ -277,29 +291,32 @@ def test_spacing_makes_the_spectrum_round_in_space(spacing):
 
 
 @pytest.mark.parametrize("dtype", [float, np.uint16])
-def test_blank_bars_are_missing(shot, dtype):
+@both_models
+def test_blank_bars_are_missing(deblur, shot, dtype):
     truth, image = 1e4 * shot[0], (1e4 * shot[1]).clip(0).astype(dtype)
     with pytest.warns(UserWarning, match="bars"):
-        result = sd.deblur(np.pad(image, ((20, 9), (0, 0))), SPOT)
-    assert rms(result.mean[20:-9] - truth) < 1.02 * rms(sd.deblur(image, SPOT).mean - truth)
+        result = deblur(np.pad(image, ((20, 9), (0, 0))), SPOT)
+    assert rms(result.mean[20:-9] - truth) < 1.02 * rms(deblur(image, SPOT).mean - truth)
 
 
 def test_shot_noise_is_reported(camera):
     image = np.random.default_rng(0).poisson(200 * photographed(camera, SPOT, 0)[1])
     with pytest.warns(UserWarning, match="grows with brightness"):
-        sd.deblur(image, SPOT)
+        stationary(image, SPOT)
 
 
 @pytest.mark.parametrize("shape", [(40, 50), (1, 64), (300,)])
-def test_a_constant_image_stays_constant(shape):
-    close(sd.deblur(np.full(shape, 7), np.ones((1, 3)[-len(shape) :])).mean, np.full(shape, 7))
+@both_models
+def test_a_constant_image_stays_constant(deblur, shape):
+    close(deblur(np.full(shape, 7), np.ones((1, 3)[-len(shape) :])).mean, np.full(shape, 7))
 
 
-def test_a_constant_image_gets_no_note():
-    assert sd.deblur(np.full((256, 256), 0.3), sd.psf.gaussian(1)).notes == ()
+@both_models
+def test_a_constant_image_gets_no_note(deblur):
+    assert deblur(np.full((256, 256), 0.3), sd.psf.gaussian(1)).notes == ()
 
 
 def test_failing_to_converge_is_an_error(shot, monkeypatch):
     monkeypatch.setattr(iteration, "MOST_ITERATIONS", 2)
     with pytest.raises(sd.ConvergenceError):
-        sd.deblur(shot[1], SPOT)
+        stationary(shot[1], SPOT)

@@ -52,8 +52,9 @@ def job(seed):
     v = problem.observe(problem.prior.sample(rng=seed), rng=seed)
     images = sampler.run(problem, v, rng=seed), sampler.law(problem, v).sample(2, rng=seed)
     curve = sd.compare(problem, sampler, v, curves=True)[0].curve
-    restored = sd.deblur(v, problem.psf, -1, sigma=0.1).mean
-    return b"".join(x.tobytes() for x in (*images, curve, restored))
+    restored = sd.deblur(v, problem.psf, -1, sigma=0.1, resize=False).mean
+    plain = sd.deblur(v, problem.psf, -1, sigma=0.1, adaptive=False).mean
+    return b"".join(x.tobytes() for x in (*images, curve, restored, plain))
 
 
 def test_a_seed_gives_the_same_bits_on_any_number_of_threads(threads):

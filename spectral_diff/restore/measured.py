@@ -158,7 +158,8 @@ def _under_everything(values: NDArray, level: float, noise: float) -> float:
 
     sides = np.minimum(values.shape, 3)
     darkest = float(uniform_filter(values, sides, mode="wrap").min())
-    if darkest > level - 6 * noise / np.sqrt(sides.prod()) - 0.05 * abs(level):
+    nulls = values.min() > 0 and darkest < level / 4  # then `noise` is only the cone's rings
+    if not nulls and darkest > level - 6 * noise / np.sqrt(sides.prod()) - 0.05 * abs(level):
         return level
     return max(darkest, min(level, 0.0))
 

@@ -41,8 +41,8 @@ def shot_noise(scene: Scene, seen: Observed, residuals: NDArray) -> tuple[str, .
         return ()
     return (
         f"The noise grows with brightness: it is {bright / dark:.2f} times as strong in the "
-        "brightest tenth of the image as in its darker half. The model has one noise level, "
-        "so the error bars are too narrow in bright areas and too wide in dark ones.",
+        "brightest tenth of the image as in its darker half. The stationary model has one "
+        "noise level, so the error bars are too narrow in bright areas and too wide in dark ones.",
     )
 
 

@@ -45,7 +45,7 @@ def _mark(lines: NDArray, fill: float, found: NDArray) -> None:
         if step > max(_STEEP * following, _VISIBLE * lines[..., ::7].std(dtype=float)):
             partly_filled = np.abs(after[0] - fill).mean() < 0.8 * np.abs(after[1] - fill).mean()
             places = np.arange(len(blank)).reshape(-1, *[1] * depths.ndim)
-            found |= places < depths + ends * partly_filled
+            found |= places < depths + partly_filled
             return
 
 

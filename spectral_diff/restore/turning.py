@@ -15,6 +15,7 @@ from spectral_diff.model.fourier import Fourier
 from spectral_diff.model.gaussian import Gaussian
 from spectral_diff.model.grid import Grid
 from spectral_diff.model.problem import Problem
+from spectral_diff.restore.fitting.mismatch import FEWEST_PIXELS
 from spectral_diff.restore.fitting.periodogram import taper
 from spectral_diff.restore.fitting.radial import Radial
 
@@ -30,7 +31,7 @@ NOTE = (
 def better(pixels: NDArray, psf: NDArray, radial: Radial) -> NDArray | None:
     """The turned PSF, if the first component of pixels (C, *spatial) clearly calls for that."""
     other = _turned(psf, pixels.shape[1:])
-    if other is None:
+    if other is None or pixels[0].size < FEWEST_PIXELS:
         return None
     tile = np.tensordot(radial.mixing.T[:1], _liveliest_tile(pixels, other), 1)
     grid = Grid(tile.shape[1:], 1, 0)

@@ -64,7 +64,7 @@ class Ground:
         self._plane = plane
         self._sides = np.minimum(round(_BLOCK ** (1 / plane.ndim)), plane.shape)
         self._means = self._by_block(plane).mean(axis=self._within, dtype=float)
-        self._noise = np.median(np.abs(np.diff(_sample(plane).astype(float))))  # about σ
+        self._noise = np.median(np.abs(np.diff(_sample(plane).ravel().astype(float))))  # about σ
         self._chance = self._noise / math.sqrt(self._sides.prod())  # the same for a block
 
     @property

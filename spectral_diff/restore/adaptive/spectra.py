@@ -9,7 +9,7 @@ from spectral_diff.engine import fft
 from spectral_diff.engine.arrays import power
 from spectral_diff.model.grid import Grid
 from spectral_diff.restore.fitting import whittle
-from spectral_diff.restore.fitting.mismatch import Evidence, narrowing, resized
+from spectral_diff.restore.fitting.mismatch import FEWEST_PIXELS, Evidence, narrowing, resized
 from spectral_diff.restore.fitting.periodogram import Periodogram
 from spectral_diff.restore.fitting.radial import Radial
 
@@ -107,8 +107,9 @@ def fit(
     if is_hazy(psf):
         return Spectra(_steep(first), psf, 0.0, 0.0)
     evidence = Evidence(data, first)
-    error = evidence.error()
-    if resize:
+    telling = data.grid.pixels >= FEWEST_PIXELS
+    error = evidence.error() if telling else 0.0
+    if resize and telling:
         size = evidence.size(psf, error) if error > _SOME_ERROR else 1.0
         guessed = size == 1 and not sparse
         size = narrowing(data, first) if guessed else size

@@ -14,6 +14,7 @@ from spectral_diff.engine.arrays import power
 from spectral_diff.restore.fitting.periodogram import Periodogram
 from spectral_diff.restore.fitting.radial import Radial, log_radius
 
+FEWEST_PIXELS = 90**2  # in a smaller image, chance and the window pass for faults of the PSF
 _CELLS = 24, 24, 8  # along each axis, for 1, 2 and 3 of them
 _MOST = 1 << 14  # frequencies that are looked at
 _ERRORS = np.array([0, 0.02, 0.04, 0.065, 0.1, 0.15, 0.23, 0.35])
