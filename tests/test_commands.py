@@ -4,6 +4,7 @@ import os
 import struct
 import subprocess
 import sys
+import warnings
 import zlib
 from pathlib import Path
 
@@ -14,6 +15,7 @@ import pytest
 import tifffile
 from astropy.io import fits
 from cases import close
+from photos import photographed
 from PIL import Image, ImageCms
 from typer.testing import CliRunner
 
@@ -145,6 +147,15 @@ def test_spacing_reaches_the_fit():
     given, square = (sd.deblur(GREY / 255, sd.psf.disc(1), spacing=x).mean for x in ([1, 3], 1))
     close(np.load("out.npy"), given)
     assert np.abs(given - square).max() > 1e-4
+
+
+def test_the_model_and_the_psfs_size_can_be_chosen(camera):
+    np.save("in.npy", image := photographed(camera[:130, :130], sd.psf.disc(4), 0.003)[1])
+    assert "--no-resize" in run("deblur in.npy --psf disc:5 -o out.npy").stderr
+    for name in ("resize", "adaptive"):
+        run(f"deblur in.npy --psf disc:5 --no-{name} -o {name}.npy")
+        with warnings.catch_warnings(action="ignore"):
+            close(np.load(f"{name}.npy"), sd.deblur(image, sd.psf.disc(5), **{name: False}).mean)
 
 
 def test_a_hyperstack_keeps_its_calibration():
