@@ -149,9 +149,11 @@ def test_spacing_reaches_the_fit():
     assert np.abs(given - square).max() > 1e-4
 
 
+@pytest.mark.filterwarnings("always::UserWarning")
 def test_the_model_and_the_psfs_size_can_be_chosen(camera):
     np.save("in.npy", image := photographed(camera[:130, :130], sd.psf.disc(4), 0.003)[1])
-    assert "--no-resize" in run("deblur in.npy --psf disc:5 -o out.npy").stderr
+    told = CliRunner().invoke(app, ["deblur", "in.npy", "--psf", "disc:5", "-o", "out.npy"])
+    assert "--no-resize" in told.stderr
     for name in ("resize", "adaptive"):
         run(f"deblur in.npy --psf disc:5 --no-{name} -o {name}.npy")
         with warnings.catch_warnings(action="ignore"):
