@@ -44,7 +44,7 @@ class Deblurred(Frozen):
     _posterior: Stationary | Adaptive
 
     def __init__(self, posterior: Stationary | Adaptive) -> None:
-        sigmas = [noise.sigma for noise in posterior.noises]
+        sigmas = [noise.sigma for noise in posterior.noises if noise.sigma] or [0.0]
         even = min(sigmas) == max(sigmas)
         self._set(sigma=sigmas[0] if even else math.hypot(*sigmas) / math.sqrt(len(sigmas)))
         self._set(noise=tuple(posterior.noises), unconstrained=posterior.unconstrained)

@@ -37,7 +37,6 @@ class Observed:
         """NaN and masked pixels are missing in all their channels; with `bars`, so is padding."""
         pixels = grid.channels_first(values)
         level = _means(pixels)
-        notes = []
         found = [_spatial(grid, x) for x in masks if x is not None and x is not np.ma.nomask]
         if not np.isfinite(level).all():
             found.append(np.isnan(pixels).any(axis=0))
@@ -49,13 +48,15 @@ class Observed:
             raise ValueError(
                 "image holds inf. Set such pixels to NaN, to have them count as missing."
             )
+        seen = cls(grid, pixels, holes, level, ())
         blank = padding(pixels) if bars and len(grid.spatial) > 1 else None
-        if blank is not None and blank.any():
-            holes = blank if holes is None else holes | blank
-            pixels = _filled(pixels, holes)
-            level = _means(pixels)
-            notes.append(_BARS)
-        return cls(grid, pixels, holes, level, tuple(notes))
+        return seen.without(blank, _BARS) if blank is not None and blank.any() else seen
+
+    def without(self, more: NDArray, note: str) -> Observed:
+        """With more holes, and a note that says why."""
+        holes = more if self.holes is None else self.holes | more
+        pixels = _filled(self.pixels, holes)
+        return Observed(self.grid, pixels, holes, _means(pixels), (*self.notes, note))
 
     def count_to_fit_on(self) -> int:
         """The number of pixels that were seen, which must be enough for a fit."""

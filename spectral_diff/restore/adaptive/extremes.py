@@ -10,14 +10,23 @@ from spectral_diff.restore.measured import extent
 
 NONE = -1e30  # a ground that binds nothing
 _CLIPPED = 10  # the excess that a clipped pixel counts as
+_BRIGHTEST = 1e4  # the most excess, which is for a ground without noise
+_SHOWN = 10  # times the noise's variance, which a dimmed image must keep
+_DEEPER = 3  # how many times as deep a dip may have been before the blur
 _SAMPLE = 1 << 16
 _BLOCK = 64  # pixels whose mean stands for the level of a place
 _SPARSE = 10  # how much further the lights rise above the median than the ground lies below it
 
 
-def _sample(plane: NDArray) -> NDArray:
+def sample(plane: NDArray) -> NDArray:
     step = math.ceil((plane.size / _SAMPLE) ** (1 / plane.ndim))
     return plane[(slice(None, None, step),) * plane.ndim]
+
+
+def rough_noise(plane: NDArray) -> float:
+    """About σ, from the steps between neighbours along some of the rows."""
+    rows = plane.reshape(-1, plane.shape[-1])[:: plane.size // _SAMPLE + 1]
+    return float(np.median(np.abs(np.diff(rows.ravel().astype(float)))))
 
 
 def clipped(plane: NDArray, seen: NDArray | bool) -> NDArray | None:
@@ -33,7 +42,8 @@ def clipped(plane: NDArray, seen: NDArray | bool) -> NDArray | None:
 
 def highlights(plane: NDArray, at_top: NDArray | None) -> NDArray | None:
     """How far each pixel rises above the channel's usual range, in units of that; or None."""
-    low, high = np.quantile(_sample(plane), [0.05, 0.95])
+    low, high = np.quantile(sample(plane), [0.05, 0.95])
+    low = min(low, high - (plane.max() - high) / _BRIGHTEST)
     few_clipped = at_top is not None and at_top.mean() < 0.05
     if high == low or not (few_clipped or plane.max() > 3 * high - 2 * low):
         return None
@@ -44,27 +54,35 @@ def highlights(plane: NDArray, at_top: NDArray | None) -> NDArray | None:
 
 
 def quieted(plane: NDArray, psf: NDArray, excess: NDArray) -> NDArray:
-    """The channel with its `highlights` smoothly dimmed, or one would set its whole spectrum."""
+    """The channel with its `highlights` smoothly dimmed, or one would set its whole spectrum.
+
+    Where the scene has nothing else, enough of them is kept to show a spectrum.
+    """
     from scipy.ndimage import gaussian_filter, maximum_filter
 
     widths = [min(2 + extent(psf, axis, 1 / 6) / 2, 6) for axis in range(psf.ndim)]
-    spread = maximum_filter(excess, [2 * round(x) + 1 for x in widths])
-    window = 1 / (1 + gaussian_filter(spread, widths))
+    spread = gaussian_filter(maximum_filter(excess, [2 * round(x) + 1 for x in widths]), widths)
+    centred = plane - np.median(sample(plane))
+    wanted = _SHOWN * rough_noise(plane) ** 2
+    while spread.max() > 1 and np.var(centred / (1 + spread), dtype=float) < wanted:
+        spread /= 2
+    window = 1 / (1 + spread)
     kept = np.mean((window * taper(plane.shape)) ** 2, dtype=float)  # of the noise's periodogram
-    return (plane - np.median(_sample(plane))) * window / math.sqrt(kept)
+    return centred * window / math.sqrt(kept)
 
 
 class Ground:
     """Levels below which a channel's scene is taken not to go. They stop bright points ringing.
 
     A level lies under the darkest block of pixels, by as much as that lies under the median block.
+    It drops further around dark detail.
     """
 
     def __init__(self, plane: NDArray) -> None:
         self._plane = plane
         self._sides = np.minimum(round(_BLOCK ** (1 / plane.ndim)), plane.shape)
         self._means = self._by_block(plane).mean(axis=self._within, dtype=float)
-        self._noise = np.median(np.abs(np.diff(_sample(plane).ravel().astype(float))))  # about σ
+        self._noise = rough_noise(plane)
         self._chance = self._noise / math.sqrt(self._sides.prod())  # the same for a block
 
     @property
@@ -87,6 +105,14 @@ class Ground:
     def _under(self, middle: NDArray, darkest: NDArray) -> NDArray:
         return middle - 2 * np.maximum(middle - darkest - 4 * self._chance, 0) - 4 * self._chance
 
+    def _drop(self, middle: NDArray) -> NDArray:
+        from scipy.ndimage import maximum_filter, uniform_filter
+
+        lows = self._by_block(uniform_filter(self._plane, 3, float)).min(axis=self._within)
+        chance = 5 * self._noise / 3 ** (self._plane.ndim / 2)
+        dips = np.maximum(np.minimum(middle, self._means) - lows - chance, 0)
+        return _DEEPER * maximum_filter(dips, 3)
+
     def of_sky(self) -> NDArray | None:
         """A tilted plane, if the scene is sparse lights on a dark sky."""
         means = self._means.ravel()
@@ -100,7 +126,8 @@ class Ground:
         darkest = np.min(means - tilt)
         if self._plane.max() - np.median(means) <= _SPARSE * max(middle - darkest, self._noise):
             return None
-        return self._by_pixel((tilt + self._under(middle, darkest)).reshape(self._means.shape))
+        tilt = tilt.reshape(self._means.shape)
+        return self._by_pixel(tilt + self._under(middle, darkest) - self._drop(tilt + middle))
 
     def near(self, excess: NDArray) -> NDArray:
         """The local level around some `highlights`, and `NONE` elsewhere."""
@@ -110,5 +137,5 @@ class Ground:
         local = self._under(middle, minimum_filter(self._means, 5))
         darkest, usual = np.quantile(self._means, [0, 0.95])
         around = maximum_filter(self._by_block(excess).any(axis=self._within), 7)
-        levels = np.where(around, np.maximum(local, darkest - (usual - darkest) / 10), NONE)
-        return self._by_pixel(levels)
+        levels = np.maximum(local, darkest - (usual - darkest) / 10) - self._drop(middle)
+        return self._by_pixel(np.where(around, levels, NONE))

@@ -16,7 +16,7 @@ from spectral_diff.restore.measured import extent
 from spectral_diff.restore.observed import Observed
 from spectral_diff.restore.unseen.field import corner
 
-ITERATIONS = 32
+ITERATIONS = 32  # for an image of usual noise; a cleaner one gets up to 4 times as many
 _ROUND = 3  # iterations between updates of the contrast
 _FIRST = Slack(prior=2.0, data=20.0, ground=300.0)
 _LAST = Slack(prior=0.1, data=15.0, ground=10.0)
@@ -101,8 +101,8 @@ def _passes(ratios: NDArray, ndim: int) -> int:
     return round(min(max(_DECIDED / (decided + 1e-9), 1), _MOST))
 
 
-def solve(group: Group, seen: Observed, tick: Callable[[], None]) -> tuple[Field, NDArray]:
-    """The field, and its mean (C, *shape). `tick` is called at each iteration."""
+def solve(group: Group, seen: Observed, report: Callable[[float], None]) -> tuple[Field, NDArray]:
+    """The field, and its mean (C, *shape). `report` is told the share of the work that is done."""
     terms = Terms(group, seen)
     filters = terms.filters
     data = terms.data
@@ -114,7 +114,8 @@ def solve(group: Group, seen: Observed, tick: Callable[[], None]) -> tuple[Field
     passes = 1 if data.ground is not None else _passes(g * lam[0], len(field.shape))
 
     spread = float(data.target[:, ::4].std())
-    first, *later = _slacks(ITERATIONS, field.psf, spread, group.bright)
+    iterations = round(ITERATIONS * min(max(spread / _USUAL_SPREAD, 1) ** 0.4, 4))
+    first, *later = _slacks(iterations, field.psf, spread, group.bright)
     terms.reweigh(data.target)
     state = Splitting(filters, data, contrast, first)
     for number, slack in enumerate(later, 1):
@@ -125,7 +126,7 @@ def solve(group: Group, seen: Observed, tick: Callable[[], None]) -> tuple[Field
                 contrasts.update(*arguments, weight, terms.share, passes)
             del weight
         state.fit_copies(slack)
-        tick()
+        report(number / len(later))
     state.fit_x(last=True)
     np.maximum(field.weight, 0, out=field.weight)
     mean = state.blurred[field.crop]

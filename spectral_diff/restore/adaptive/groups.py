@@ -66,7 +66,7 @@ class _Channel(NamedTuple):
 
     Attributes:
         dimming: The factor by which the dimming has lowered its variance; 1 if there was none.
-        least: Its noise is at least this, from its rounding to whole grey levels.
+        least: Its noise is at least this, from its rounding or for the solver's sake.
         sparse: Whether it is lights on a dark sky.
     """
 
@@ -86,12 +86,13 @@ class _Channel(NamedTuple):
         sigma: float | None,
         options: Options,
     ) -> _Channel:
-        least = grey_level(plane) / math.sqrt(12)
         at_top = extremes.clipped(plane, True if holes is None else ~holes)
         excess = extremes.highlights(plane, at_top)
-        quiet = plane if excess is None else extremes.quieted(plane, psf, excess)
-        dimming = 1.0 if excess is None else max(plane.var(dtype=float) / quiet.var(), 1.01)
         sparse = excess is not None and extremes.Ground(plane).of_sky() is not None
+        quiet = plane if excess is None else extremes.quieted(plane, psf, excess)
+        variance = quiet.var(dtype=float)
+        dimming = 1.0 if excess is None else max(plane.var(dtype=float) / variance, 1.01)
+        least = max(grey_level(plane) / math.sqrt(12), spectra.QUIETEST * math.sqrt(variance))
         if holes is not None:
             quiet = refilled(quiet, holes, psf, sigma, options.spacing)
         return cls(quiet, psf, sigma, dimming, least, sparse)

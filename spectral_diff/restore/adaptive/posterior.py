@@ -1,6 +1,6 @@
 """The adaptive model's posterior of a whole image."""
 
-from itertools import count
+from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,11 +13,16 @@ from spectral_diff.model.gaussian import Gaussian
 from spectral_diff.restore.adaptive import field as fields
 from spectral_diff.restore.adaptive import groups
 from spectral_diff.restore.adaptive.deviation import variances
+from spectral_diff.restore.adaptive.spikes import spikes
 from spectral_diff.restore.fitting.noise import Noise
 from spectral_diff.restore.observed import Observed
 from spectral_diff.restore.scene import Options
 
 _CLIPPED = "{:,} values are clipped at the top of the range, and were taken to be at least that."
+_SPIKES = (
+    "{:,} pixels stand out more sharply than the PSF allows, as hot or dead ones do. They were "
+    "treated as missing, and filled in."
+)
 
 
 class Adaptive:
@@ -25,6 +30,10 @@ class Adaptive:
 
     @serial_blas()
     def __init__(self, seen: Observed, psfs: list[NDArray], options: Options) -> None:
+        if seen.pixels.dtype.char in "?e":  # SciPy's filters take neither booleans nor float16
+            seen = replace(seen, pixels=seen.pixels.astype(checks.precision(seen.pixels)))
+        if (bad := spikes(seen.pixels, psfs)).any():
+            seen = seen.without(bad, _SPIKES.format(np.count_nonzero(bad)))
         seen.count_to_fit_on()
         self.grid = seen.grid
         self._levels = seen.level.ravel()
@@ -33,10 +42,11 @@ class Adaptive:
         mean = np.empty(seen.pixels.shape, checks.precision(seen.pixels))
         for c in set(range(len(mean))).difference(*(group.channels for group in self._groups)):
             mean[c] = seen.pixels[c]
-        with progress("Deblurring", fields.ITERATIONS * len(self._groups)) as report:
-            done = count(1)
-            for group in self._groups:
-                field, planes = fields.solve(group, seen, lambda: report(next(done)))
+        with progress("Deblurring", 100 * len(self._groups)) as report:
+            for done, group in enumerate(self._groups):
+                field, planes = fields.solve(
+                    group, seen, lambda x, n=done: report(int(100 * (n + x)))
+                )  # type: ignore[misc]
                 self._fields.append(field)
                 for c, scale, plane in zip(group.channels, group.scales, planes, strict=True):
                     mean[c] = scaled(plane, scale, self._levels[c], float)
@@ -46,7 +56,8 @@ class Adaptive:
         self.noises = [Noise.even(0.0)] * len(psfs)
         notes = list(seen.notes)
         for group in self._groups:
-            notes += group.notes
+            whose = f"Channel {', '.join(map(str, group.channels))}: " * (len(self._groups) > 1)
+            notes += [whose + note for note in group.notes]
             for c, noise in zip(group.channels, group.noises, strict=True):
                 self.psfs[c] = group.spectra.psf
                 self.noises[c] = noise

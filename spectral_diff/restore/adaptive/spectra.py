@@ -19,7 +19,7 @@ _UNEXPLAINED = 5  # times σ: detail past the blur that no small error of the PS
 _UNDERSTATED = 2.3  # ε², as the logs of a periodogram show it, against its effect on real shakes
 _SOME_ERROR = 0.03  # assumed at first
 _HAZE = 0.003  # the same for a hazy PSF
-_QUIETEST = 2e-4  # the least noise, over the image's deviation, that the solver is given
+QUIETEST = 2e-4  # the least noise, over the image's deviation, that the solver is given
 _LEAK = 1e-4  # of a grating's variance, which the window spreads like noise
 _FINE = 0.05  # cycles per pixel, past which only a grating has one loud frequency
 _FLATTEST = 2  # λ falls at least as this power of |f|, which keeps L local
@@ -72,7 +72,7 @@ def periodogram(stack: NDArray, psf: NDArray) -> tuple[Periodogram, NDArray]:
     g = power(h) + 1e-14
     fine = np.max(np.abs(data.frequencies), axis=0) > _FINE
     loudest = data.power[0].max(where=fine, initial=0) / data.grid.pixels
-    floor = _QUIETEST**2 * np.average(data.power[0], weights=data.weight) + _LEAK * loudest
+    floor = QUIETEST**2 * np.average(data.power[0], weights=data.weight) + _LEAK * loudest
     return data._replace(g=g[data.kept] * data.smear(g[None])[0], power=data.power + floor), g
 
 

@@ -25,6 +25,7 @@ from spectral_diff.restore.unseen.field import corner
 
 _DEEPEST = 32  # a volume's border, at most: more costs memory, and gains little
 _FAINTEST_GRATING = 0.002  # in g
+_WHOLE = 0.99  # the share of pixels that must be seen, or filled holes would pass for gratings
 _SKIRT = 3, 0.1  # a grating's peak is widened by this many frequencies, falling by this at each
 
 
@@ -52,7 +53,9 @@ class Terms:
             target[crop][i] = scaled(plane, 1 / scale, -self._levels[i] / scale, float)
             if (at_top := extremes.clipped(plane, self.flags[crop][i] > 0)) is not None:
                 self.flags[crop][i][at_top] = -1
-        self.filters = _filters(group, grid, target[crop])
+        self.filters = _filters(
+            group, grid, target[crop] if self.flags[crop].mean() > _WHOLE else None
+        )
         _bridge(target, shape)
         self.data = Data(target, self.flags.astype(np.float32), _ground(target, self.flags, crop))
 
@@ -91,11 +94,12 @@ def _size(shape: tuple[int, ...], psf: NDArray) -> tuple[int, ...]:
     )
 
 
-def _filters(group: Group, grid: Grid, pixels: NDArray) -> Filters:
+def _filters(group: Group, grid: Grid, pixels: NDArray | None) -> Filters:
+    """Gratings are looked for in `pixels`."""
     fit = group.spectra
     h = fit.transfer(grid)
     lam = fit.radial.spectra(grid) / (fit.radial.sigma**2 + fit.excess)
-    if not group.notes and not group.bright and not fit.hazy:
+    if pixels is not None and not group.notes and not group.bright and not fit.hazy:
         _add_gratings(lam, power(h), fit.error, np.tensordot(fit.radial.mixing.T, pixels, 1), grid)
     lam[:, 0] = 1e3 * lam.max()  # the level is the data's to decide
     mixing = np.ascontiguousarray(fit.radial.mixing, np.float32)
