@@ -149,6 +149,53 @@ def test_stars_sharpen_and_keep_their_flux_on_a_quiet_sky():
     np.testing.assert_allclose(measured[bright], truth[bright] - 100, rtol=0.05)
 
 
+def test_a_lone_star():
+    scene = np.zeros((140, 140))
+    scene[70, 60] = 1e5
+    truth, image = photographed(scene, SPOT, 0)
+    assert sd.deblur(image, SPOT, resize=False).mean.max() > 2.5 * image.max()
+    mean = sd.deblur(np.random.default_rng(0).poisson(image + 100), SPOT).mean - 100
+    assert mean.max() > 2.5 * image.max()
+    assert mean[ndimage.maximum_filter(truth > 0, 11)].sum() == pytest.approx(1e5, rel=0.05)
+
+
+def test_dark_lines_survive_beside_bright_ones():
+    places = np.arange(2000)
+    lines = (300, 3000), (700, 500), (500, -800), (1200, -800)
+    scene = sum(height * np.exp(-(((places - at) / 4) ** 2)) for at, height in lines)
+    truth, image = photographed(scene, psf := sd.psf.gaussian(3, 1), 1)
+    assert sd.deblur(image, psf).mean.min() == pytest.approx(truth.min(), rel=0.05)
+
+
+def test_hot_and_dead_pixels_are_missing(shot):
+    image = shot[1].copy()
+    image[[20, 90], [30, 100]] = 15, -1
+    with pytest.warns(UserWarning, match="hot or dead.*2 in all"):
+        result = sd.deblur(image, SPOT)
+    close(result.mean, sd.deblur(shot[1], SPOT, mask=image != shot[1]).mean)
+
+
+@pytest.mark.parametrize("pattern", ["rows", "scattered", "box"])
+def test_masks_leave_no_pattern(camera, pattern):
+    truth, image = photographed(camera[:130, 60:190], SHAKE, 0.002)
+    rows, columns = np.indices(image.shape)
+    holes = {
+        "rows": rows % 2 == 0,
+        "scattered": np.random.default_rng(0).random(image.shape) < 0.5,
+        "box": (abs(rows - 60) < 20) & (abs(columns - 70) < 20),
+    }[pattern]
+    with warnings.catch_warnings(action="ignore"):
+        rival = sd.deblur(image, SHAKE, mask=holes, adaptive=False)
+    assert gain(sd.deblur(image, SHAKE, mask=holes).mean, rival.mean, truth) > -1
+
+
+@pytest.mark.parametrize("dtype", [bool, np.float16])
+def test_types_that_filters_do_not_take(shot, dtype):
+    image = (shot[1][:64, :64] > 0.5 if dtype is bool else shot[1][:64, :64]).astype(dtype)
+    with warnings.catch_warnings(action="ignore"):
+        close(sd.deblur(image, SPOT).mean, sd.deblur(image.astype(np.float32), SPOT).mean, 1e-4)
+
+
 def test_photon_noise_is_fitted_and_covered_in_dark_and_bright_parts(camera):
     rng = np.random.default_rng(0)
     truth, image = photographed(1000 * camera, SPOT, 0)

@@ -50,7 +50,11 @@ class Observed:
             )
         seen = cls(grid, pixels, holes, level, ())
         blank = padding(pixels) if bars and len(grid.spatial) > 1 else None
-        return seen.without(blank, _BARS) if blank is not None and blank.any() else seen
+        return (
+            seen.without(blank, _BARS)
+            if blank is not None and blank.any() and not blank.all()
+            else seen
+        )
 
     def without(self, more: NDArray, note: str) -> Observed:
         """With more holes, and a note that says why."""

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from spectral_diff.engine.arrays import power
 from spectral_diff.restore.adaptive import contrast as contrasts
 from spectral_diff.restore.adaptive.groups import Group
+from spectral_diff.restore.adaptive.holes import span
 from spectral_diff.restore.adaptive.spectra import is_hazy
 from spectral_diff.restore.adaptive.splitting import Data, Filters, Slack, Splitting
 from spectral_diff.restore.adaptive.terms import Terms
@@ -27,6 +28,7 @@ _NEAR = 20  # pixels: the length of a PSF up to which the first slacks serve
 _USUAL_SPREAD = 50
 _DRAWN_SPREAD = 1000  # for draws, whose holes must fill from nothing
 _DECIDED = 0.1  # the share of values that the data must decide, for the narrowest window
+_DEEP = 0.05  # the share of the usual data, below which a pixel is deep in a hole
 _MOST = 10
 _SAMPLE = 1 << 14  # frequencies that stand for all
 
@@ -130,5 +132,10 @@ def solve(group: Group, seen: Observed, report: Callable[[float], None]) -> tupl
     state.fit_x(last=True)
     np.maximum(field.weight, 0, out=field.weight)
     mean = state.blurred[field.crop]
+    if seen.holes is not None:
+        # Deep in a hole, x would only serve to make L x smaller outside it.
+        share = terms.share[field.crop[1:]]
+        if (deep := seen.holes & (share < _DEEP * share.mean())).any():
+            span(mean, deep)
     contrasts.widen(contrast)
     return field, mean

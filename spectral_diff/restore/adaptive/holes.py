@@ -1,4 +1,4 @@
-"""Filling a channel's holes with what they might have held, so that a spectrum can be fitted."""
+"""Filling holes: with what they might have held, for the fit; and smoothly, for the result."""
 
 import math
 import operator
@@ -47,3 +47,14 @@ def refilled(
         if share < 0.02 or abs(before / deviation - 1) < 0.15:
             break
     return np.where(holes, level + size * image, plane)
+
+
+def span(planes: NDArray, holes: NDArray) -> None:
+    """Give each hole a mean of the values around it, weighted by their nearness. In place."""
+    grid = Grid(holes.shape)
+    reach = 4 * np.pi * grid.radius()
+    falling = (1 + reach) * np.exp(-reach)  # in space, as a power of the distance
+    weights = np.abs(grid.filter(1.0 - holes, operator.imul, falling)) + 1e-12
+    for plane in planes:
+        sums = grid.filter(np.where(holes, np.float64(0), plane), operator.imul, falling)
+        np.copyto(plane, np.clip(sums / weights, plane.min(), plane.max()), "same_kind", holes)

@@ -1,6 +1,8 @@
 """The adaptive model's posterior of a whole image."""
 
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,9 +22,13 @@ from spectral_diff.restore.scene import Options
 
 _CLIPPED = "{:,} values are clipped at the top of the range, and were taken to be at least that."
 _SPIKES = (
-    "{:,} pixels stand out more sharply than the PSF allows, as hot or dead ones do. They were "
-    "treated as missing, and filled in."
+    "Pixels that stand out more sharply than the PSF allows, as hot or dead ones do, were treated "
+    "as missing: {:,} in all."
 )
+
+
+def _tell(report: Callable[[int], None], groups_done: int, share: float) -> None:
+    report(int(100 * (groups_done + share)))
 
 
 class Adaptive:
@@ -44,9 +50,7 @@ class Adaptive:
             mean[c] = seen.pixels[c]
         with progress("Deblurring", 100 * len(self._groups)) as report:
             for done, group in enumerate(self._groups):
-                field, planes = fields.solve(
-                    group, seen, lambda x, n=done: report(int(100 * (n + x)))
-                )  # type: ignore[misc]
+                field, planes = fields.solve(group, seen, partial(_tell, report, done))
                 self._fields.append(field)
                 for c, scale, plane in zip(group.channels, group.scales, planes, strict=True):
                     mean[c] = scaled(plane, scale, self._levels[c], float)
