@@ -47,3 +47,8 @@ def shot(camera):
 def threads():
     yield sd.set_threads
     sd.set_threads(None)
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)

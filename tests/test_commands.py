@@ -8,20 +8,18 @@ import warnings
 import zlib
 from pathlib import Path
 
-import imagecodecs
 import imageio.v3 as iio
 import numpy as np
 import pytest
 import tifffile
 from astropy.io import fits
 from cases import close
+from files import notes, pixels_of, png, run
 from photos import photographed
 from PIL import Image, ImageCms
-from typer.testing import CliRunner
 
 import spectral_diff as sd
-from spectral_diff.commands.cli import app
-from spectral_diff.commands.reading import read_picture, read_psf
+from spectral_diff.commands.files import formats
 
 RGB = iio.imread(Path(__file__).parent / "data/chelsea.png")[:48, :56]
 GREY, DEEP = RGB[..., 1].copy(), RGB.astype(np.uint16) * 256 + RGB[::-1]
@@ -29,21 +27,7 @@ ALPHA, PROFILE = (
     GREY[::-1].copy(),
     ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes(),
 )
-pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
-
-
-@pytest.fixture(autouse=True)
-def _in_a_scratch_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-
-
-def run(line, error=None):
-    result = CliRunner().invoke(app, line.split(), catch_exceptions=False)
-    assert result.exit_code == (1 if error else 0), result.output
-    if error:
-        assert error in result.stderr
-        assert not result.stdout
-    return result.stdout
+pytestmark = [pytest.mark.filterwarnings("ignore::UserWarning"), pytest.mark.usefixtures("folder")]
 
 
 def test_compare_prints_the_exact_errors(grass):
@@ -68,10 +52,6 @@ def test_compare_writes_the_study():
     assert rows[2]["w2"] == float(table[2]["w2"])
     assert len(list(Path("study").glob("*.png"))) == 4
     run("compare t.png --out study", error="--force")
-
-
-def png(path, pixels):
-    Path(path).write_bytes(imagecodecs.png_encode(np.ascontiguousarray(pixels)))
 
 
 def pages(path, pixels):
@@ -112,13 +92,13 @@ def test_deblur_keeps_depth_and_layout(name):
     psf = {1: [1.0, 2, 1], 2: [[1.0, 2, 1]], 3: [[[1.0, 2, 1]]]}[pixels.ndim - (axis is not None)]
     np.save("psf.npy", psf)
     run(f"deblur {name} --psf psf.npy -o out-{name}")
-    written, expected = read_picture(Path(f"out-{name}")), sd.deblur(pixels, psf, axis).mean
+    written, expected = formats.read(Path(f"out-{name}")), sd.deblur(pixels, psf, axis).mean
     assert (written.pixels.dtype, written.channel_axis) == (pixels.dtype, axis)
     if pixels.dtype.kind != "f":
         expected = np.clip(
             np.rint(expected), np.iinfo(pixels.dtype).min, np.iinfo(pixels.dtype).max
         )
-    np.testing.assert_array_equal(written.pixels, expected)
+    np.testing.assert_array_equal(written.pixels.whole(), expected)
 
 
 @pytest.mark.parametrize("suffix", ["png", "tif"])
@@ -149,11 +129,9 @@ def test_spacing_reaches_the_fit():
     assert np.abs(given - square).max() > 1e-4
 
 
-@pytest.mark.filterwarnings("always::UserWarning")
 def test_the_model_and_the_psfs_size_can_be_chosen(camera):
     np.save("in.npy", image := photographed(camera[:130, :130], sd.psf.disc(4), 0.003)[1])
-    told = CliRunner().invoke(app, ["deblur", "in.npy", "--psf", "disc:5", "-o", "out.npy"])
-    assert "--no-resize" in told.stderr
+    assert "--no-resize" in notes("deblur in.npy --psf disc:5 -o out.npy")
     for name in ("resize", "adaptive"):
         run(f"deblur in.npy --psf disc:5 --no-{name} -o {name}.npy")
         with warnings.catch_warnings(action="ignore"):
@@ -176,15 +154,15 @@ def test_palettes_and_rotation():
     (palette := Image.fromarray(RGB).quantize(64)).save("p.png")
     palette.save("p.tif")
     for name in ("p.png", "p.tif"):
-        np.testing.assert_array_equal(read_picture(Path(name)).pixels, palette.convert("RGB"))
+        np.testing.assert_array_equal(pixels_of(name), palette.convert("RGB"))
     exif = Image.Exif()
     exif[0x0112] = 6
     for pixels in (RGB, GREY):
         Image.fromarray(pixels).save("up.jpg")
         Image.fromarray(pixels).save("side.jpg", exif=exif, icc_profile=PROFILE)
-        close(read_picture(Path("side.jpg")).pixels, np.rot90(iio.imread("up.jpg"), -1))
+        close(pixels_of("side.jpg"), np.rot90(iio.imread("up.jpg"), -1))
         run("deblur side.jpg --psf disc:1 -o out.jpg --force")
-        assert read_picture(Path("out.jpg")).profile == PROFILE
+        assert Image.open("out.jpg").info["icc_profile"] == PROFILE
 
 
 def test_floats_and_error_bars_are_in_the_files_units():
@@ -212,30 +190,6 @@ def test_a_short_axis_is_never_guessed():
                 1e-6,
             )
         run(f"deblur {name} --psf psf.npy -o out.npy --force")
-
-
-@pytest.mark.parametrize(
-    "text",
-    [
-        "1 2.5\n3 4\n",
-        "1,2.5\r\n3,4\r\n",
-        "\ufeff1\t2.5\n3\t4",
-        "1; 2.5;\n\n3; 4;\n",
-        '# a, b\n"1","2.5"\n3,4\n,\n',
-    ],
-)
-def test_text_psfs(text):
-    Path("psf.csv").write_bytes(text.encode())
-    assert read_psf("psf.csv", 2).tolist() == [[1, 2.5], [3, 4]]
-
-
-@pytest.mark.parametrize(
-    "text", ["1;2,5\n3;4", "1,0\t2,5\n3,0\t4,0", "a,b\n1,2", "1 2\n3", "1,,2", ""]
-)
-def test_ambiguous_text_psfs(text):
-    Path("psf.txt").write_text(text)
-    with pytest.raises(ValueError, match="not a table of numbers"):
-        read_psf("psf.txt", 2)
 
 
 def test_mistakes_get_one_line_and_lose_nothing():

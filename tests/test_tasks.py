@@ -7,7 +7,7 @@ import imageio.v3 as iio
 import numpy as np
 import pytest
 from cases import close
-from test_commands import run
+from files import run
 from typer.testing import CliRunner
 
 import spectral_diff as sd

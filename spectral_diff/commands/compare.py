@@ -1,6 +1,5 @@
 """`spectral-diff compare`."""
 
-import warnings
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -9,21 +8,26 @@ import typer
 from numpy.typing import NDArray
 
 import spectral_diff as sd
-from spectral_diff.commands import writing
+from spectral_diff.commands import psfs
+from spectral_diff.commands.axes import Layout
+from spectral_diff.commands.files import atomic, formats, reports
+from spectral_diff.commands.files.picture import Picture
+from spectral_diff.commands.frames import Frame
 from spectral_diff.commands.messages import plain_messages, say
 from spectral_diff.commands.options import (
     PSF_HELP,
+    Axes,
     ChannelAxis,
     Force,
     Pedestal,
+    PsfAsIs,
+    Series,
     Volume,
-    open_picture,
     refuse_sigma_in_counts,
 )
 from spectral_diff.commands.samplers import NAMED_SAMPLERS, named, weighted, work
 from spectral_diff.commands.tasks import NAMED_TASKS, Task, cropped
 from spectral_diff.model.grid import Grid
-from spectral_diff.restore import measured
 
 _DATA = Path(__file__).parents[1] / "data"
 _TABLES = ("report", "causes", "stability")
@@ -75,16 +79,19 @@ def compare(
         Path | None, typer.Option(help="Run the whole study, and write it to this folder.")
     ] = None,
     data_range: Annotated[float | None, typer.Option(help="The value that counts as 1.")] = None,
+    axes: Axes = None,
     channel_axis: ChannelAxis = None,
     volume: Volume = False,
+    series: Series = None,
     pedestal: Pedestal = None,
+    psf_as_is: PsfAsIs = False,
     force: Force = False,
 ) -> None:
     """Degrade a sample of a texture, and print each sampler's exact error against the posterior."""
     with plain_messages():
         if out is not None:
             for name in _FILES:
-                writing.require_free(out / name, force)
+                atomic.require_free(out / name, force)
         chosen = Task.named(task)
         samplers = named(names or ["dps,pigdm,cgdm"])
         if steps is not None and nfe is not None:
@@ -92,21 +99,22 @@ def compare(
         if alpha is not None and not any(isinstance(x, sd.DPS) for x in samplers):
             raise ValueError("--alpha is DPS's weight, but --samplers does not name dps.")
         path = texture or _DATA / ("cat.png" if chosen.in_colour else "grass.png")
-        picture, kernel = open_picture(path, blur or chosen.blur, channel_axis, volume)
+        sources = [psfs.Source(x, psf_as_is) for x in filter(None, [blur or chosen.blur])]
+        layout = Layout(axes, channel_axis, volume)
+        stacks = any(source.is_a_stack for source in sources)
+        picture = layout.settled(formats.read(path, series), path, stacks)
         refuse_sigma_in_counts(sigma, picture)
-        grid = Grid.of(picture.pixels.shape, picture.channel_axis, "texture")
+        pixels = _only_frame(picture, path)
+        grid = Grid.of(pixels.shape, picture.channel_axis, "texture")
         if steps is not None or nfe is not None:
             samplers = [x.with_budget(nfe) if nfe else x.with_steps(steps or 0) for x in samplers]
         if texture is None and crop is None:
             fixed = steps is not None or nfe is not None
             samplers, crop = _affordable(chosen, grid, samplers, fixed, out is not None)
-        pixels = picture.pixels if crop is None else cropped(picture.pixels, grid, crop)
+        pixels = pixels if crop is None else cropped(pixels, grid, crop)
         pixels = np.divide(pixels, picture.full_scale, dtype=float)
         prior = sd.Gaussian.from_texture(pixels, grid.channel_axis)
-        if kernel is not None:
-            kernel, notes = measured.prepare(kernel, prior.grid.spatial, pedestal, centre=False)
-            for note in notes:
-                warnings.warn(note, stacklevel=1)
+        kernel = _kernel(sources, picture, prior.grid, pedestal)
         operator = chosen.operator(prior.grid, kernel, seed)
         problem = sd.Problem.from_operator(prior, operator, sigma, data_range)
         minutes = chosen.seconds(prior.grid, work(samplers), out is not None) / 60
@@ -131,6 +139,27 @@ def compare(
             typer.echo(f"α_DPS = {dps.alpha:.6g}, {tuned if alpha is None else 'as given'}.")
 
 
+def _only_frame(picture: Picture, path: Path) -> NDArray:
+    first, *others = picture.frames()
+    if others:
+        raise ValueError(
+            f"{path} has {len(others) + 1} frames, and a texture is one. Save one of them, or name "
+            "the axes otherwise with --axes."
+        )
+    return Frame.of(picture, first).pixels
+
+
+def _kernel(
+    sources: list[psfs.Source], picture: Picture, grid: Grid, pedestal: float | None
+) -> NDArray | None:
+    if not sources:
+        return None
+    kernel, *others = psfs.fitted(sources, picture, grid.spatial, pedestal, centre=False)
+    if others:
+        raise ValueError("The PSF is in colour, but here one serves all channels. Save it in grey.")
+    return kernel
+
+
 def _affordable(
     task: Task, grid: Grid, samplers: list[sd.Linear], fixed: bool, whole_study: bool
 ) -> tuple[list[sd.Linear], int]:
@@ -149,8 +178,8 @@ def _affordable(
 
 def _write_tables(folder: Path, tables: list[Any], force: bool) -> None:
     for name, table in zip(_TABLES, tables, strict=True):
-        writing.write(folder / f"{name}.csv", writing.encode_csv(table.records()), force)
-        writing.write(folder / f"{name}.json", writing.encode_json(table.records()), force)
+        atomic.write(folder / f"{name}.csv", reports.encode_csv(table.records()), force)
+        atomic.write(folder / f"{name}.json", reports.encode_json(table.records()), force)
 
 
 def _write_figures(
@@ -173,5 +202,5 @@ def _write_figures(
         sd.plot.profile(report),
     )
     for name, figure in zip(_FIGURES, figures, strict=True):
-        writing.write(folder / f"{name}.png", writing.encode_figure(figure), force)
+        atomic.write(folder / f"{name}.png", reports.encode_figure(figure), force)
         plt.close(figure)

@@ -1,32 +1,36 @@
 """`spectral-diff deblur`."""
 
-from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
-import numpy as np
 import typer
 
-import spectral_diff as sd
-from spectral_diff.commands import writing
-from spectral_diff.commands.messages import plain_messages
+from spectral_diff.commands import psfs
+from spectral_diff.commands.axes import Layout
+from spectral_diff.commands.files import formats
+from spectral_diff.commands.messages import plain_messages, say
 from spectral_diff.commands.options import (
     PSF_HELP,
+    Axes,
     ChannelAxis,
     Force,
     Pedestal,
+    PsfAsIs,
+    Series,
     Volume,
-    open_picture,
-    refuse_sigma_in_counts,
 )
-from spectral_diff.commands.reading import read_picture
+from spectral_diff.commands.restoring import Job
 
 
 def deblur(
-    image: Annotated[Path, typer.Argument(help="PNG, JPEG, TIFF, .npy or FITS.")],
-    psf: Annotated[str, typer.Option(help=PSF_HELP)],
-    out: Annotated[Path, typer.Option("--out", "-o", help="For the posterior mean.")],
-    std: Annotated[Path | None, typer.Option(help="For each pixel's standard deviation.")] = None,
+    images: Annotated[list[Path], typer.Argument(help="PNG, JPEG, TIFF, .npy or FITS.")],
+    psf: Annotated[list[str], typer.Option(help=f"{PSF_HELP} Repeat it for each channel.")],
+    out: Annotated[
+        Path, typer.Option("--out", "-o", help="For the result. For several images, a folder.")
+    ],
+    std: Annotated[
+        Path | None, typer.Option(help="The same, for each pixel's standard deviation.")
+    ] = None,
     sigma: Annotated[
         float | None,
         typer.Option(help="The noise level; fitted by default. Integers are scaled to 0–1."),
@@ -47,46 +51,68 @@ def deblur(
     adaptive: Annotated[
         bool, typer.Option(help="Let contrast and noise vary over the image. Slower, and better.")
     ] = True,
+    axes: Axes = None,
     channel_axis: ChannelAxis = None,
     volume: Volume = False,
+    series: Series = None,
     pedestal: Pedestal = None,
+    psf_as_is: PsfAsIs = False,
     force: Force = False,
 ) -> None:
-    """Deblur an image, fitting its spectrum and noise level."""
+    """Deblur images, fitting the spectrum and the noise of each."""
     with plain_messages():
-        picture, kernel = open_picture(image, psf, channel_axis, volume)
-        floats = replace(picture, pixels=np.broadcast_to(np.float32(0), picture.pixels.shape))
-        writing.require_writable(out, floats if as_float else picture, force)
-        if std is not None:
-            writing.require_writable(std, floats, force)
-            if std.resolve() == out.resolve():
-                raise ValueError("--out and --std name the same file.")
-        if sigma is not None:
-            refuse_sigma_in_counts(sigma, picture)
-        missing = None if picture.alpha is None or not picture.alpha.any() else picture.alpha == 0
-        if mask is not None:
-            missing = (read_picture(mask).pixels != 0) | (False if missing is None else missing)
-        result = sd.deblur(
-            picture.pixels,
-            kernel,
-            picture.channel_axis,
-            sigma=None if sigma is None else sigma * picture.full_scale,
-            mask=missing,
-            periodic=periodic,
-            spacing=spacing and [float(x) for x in spacing.split(",")],
+        steps = spacing and [float(x) for x in spacing.split(",")]
+        job = Job(
+            sources=[psfs.Source(x, psf_as_is) for x in psf],
+            layout=Layout(axes, channel_axis, volume),
+            series=series,
+            mask=None if mask is None else formats.read(mask, hint="Save the mask by itself."),
+            sigma=sigma,
             pedestal=pedestal,
             centre=centre,
-            turn=turn,
-            resize=resize,
-            adaptive=adaptive,
+            as_float=as_float,
+            force=force,
+            model={
+                "adaptive": adaptive,
+                "periodic": periodic,
+                "spacing": steps,
+                "turn": turn,
+                "resize": resize,
+            },
         )
-        stored = (writing.as_float if as_float else writing.stored_like)(result.mean, picture)
-        writing.write(out, writing.encode_picture(stored, out), force)
-        if std is not None:
-            stored = replace(writing.as_float(result.std, picture), profile=None)
-            writing.write(std, writing.encode_picture(stored, std), force)
-        typer.echo(
-            f"σ = {result.sigma / picture.full_scale:.4g} ({result.sigma:.4g} in file units), "
-            f"{'fitted' if sigma is None else 'as given'}. {result.unconstrained:.0%} of the "
-            "posterior variance lies at frequencies that the data can't constrain."
-        )
+        if std is not None and std.resolve() == out.resolve():
+            raise ValueError("--out and --std name the same file.")
+        if len(images) == 1 and not out.is_dir():
+            typer.echo(job.run(images[0], out, std))
+            return
+        means = _in_folder(out, images, as_float)
+        stds = [None] * len(images) if std is None else _in_folder(std, images, as_float=True)
+
+    failed = 0
+    for image, mean, deviation in zip(images, means, stds, strict=True):
+        try:
+            with plain_messages(f"{image}: "):
+                typer.echo(f"{mean}: {job.run(image, mean, deviation)}")
+        except typer.Exit:
+            failed += 1
+    if failed:
+        say("Error", f"{failed} of {len(images)} images were not deblurred.")
+        raise typer.Exit(1)
+
+
+def _in_folder(folder: Path, images: list[Path], as_float: bool) -> list[Path]:
+    """Each image's own name, or that of a TIFF if its format cannot hold the result."""
+    if folder.is_file() or (formats.of(folder) and not folder.is_dir()):
+        raise ValueError(f"Several images go to a folder, but {folder} names a file.")
+    unfit = (None, formats.PNG, formats.JPEG) if as_float else (None,)
+    paths = [folder / (x.stem + ".tif" if formats.of(x) in unfit else x.name) for x in images]
+    inputs = {image.resolve() for image in images}
+    names: set[str] = set()
+    for path in paths:
+        if path.resolve() in inputs:
+            raise ValueError(f"{path} is one of the images. Name another folder.")
+        if path.name.lower() in names:
+            raise ValueError(f"Two images would both be written to {path}. Rename one.")
+        names.add(path.name.lower())
+    folder.mkdir(parents=True, exist_ok=True)
+    return paths

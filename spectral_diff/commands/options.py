@@ -1,51 +1,32 @@
-"""The options that the commands share, and the image and PSF that they name."""
+"""The options that the commands share."""
 
-from dataclasses import replace
-from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
-import numpy as np
 import typer
 
-from spectral_diff.commands.reading import NAMED_PSFS, Picture, read_picture, read_psf
-from spectral_diff.model import checks
-from spectral_diff.model.grid import Grid
+from spectral_diff.commands import psfs
+from spectral_diff.commands.files.picture import Picture
 
-PSF_HELP = f"An image, a text table, or {NAMED_PSFS}."
+PSF_HELP = f"An image, a text table, a .mat file, or {psfs.NAMED}."
 
 Force = Annotated[bool, typer.Option("--force", help="Replace files that exist.")]
+Axes = Annotated[
+    str | None,
+    typer.Option(help="A letter for each axis: T for frames, C for channels, and Z, Y and X."),
+]
 ChannelAxis = Annotated[
     int | None, typer.Option(help="The axis of the channels, if the file does not say.")
 ]
 Volume = Annotated[bool, typer.Option("--volume", help="Read every axis as spatial.")]
+Series = Annotated[
+    str | None,
+    typer.Option(help="Which image of a file of several: its name, or its number from 0."),
+]
 Pedestal = Annotated[float | None, typer.Option(help="The PSF's dark level; found by default.")]
-
-
-def open_picture(
-    path: Path, psf: str | None, channel_axis: int | None, volume: bool
-) -> tuple[Picture, Any]:
-    """The image, with its channel axis settled, and the PSF if one is named."""
-    picture = read_picture(path)
-    shape = picture.pixels.shape
-    if volume and channel_axis is not None:
-        raise ValueError("--volume and --channel-axis contradict each other. Pass one.")
-    if volume or channel_axis is not None:
-        picture = replace(picture, channel_axis=channel_axis, unsure=False)
-    ndim = len(Grid.of(shape, picture.channel_axis, str(path)).spatial)
-    kernel: Any = None if psf is None else read_psf(psf, ndim)
-    if picture.unsure and len(shape) == 3:
-        if psf is not None and kernel.ndim == 3 and Path(psf).is_file():
-            picture = replace(picture, channel_axis=None)
-        elif min(shape) <= 4:
-            raise ValueError(
-                f"{path} has shape {shape}, and does not say whether its short axis holds colours "
-                f"or slices. Pass --channel-axis {int(np.argmin(shape))}, or --volume."
-            )
-    if picture.channel_axis is not None:
-        axis = checks.count(picture.channel_axis, "--channel-axis", -len(shape), len(shape) - 1)
-        picture = replace(picture, channel_axis=axis % len(shape))
-    stack = len(shape) - (picture.channel_axis is not None) == 3 and not picture.unsure
-    return picture, kernel[None] if stack and np.ndim(kernel) == 2 else kernel
+PsfAsIs = Annotated[
+    bool,
+    typer.Option("--psf-as-is", help="Ignore a PSF file's pixel size, and allow it several spots."),
+]
 
 
 def refuse_sigma_in_counts(sigma: float, picture: Picture) -> None:

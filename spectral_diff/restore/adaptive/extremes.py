@@ -126,8 +126,8 @@ class Ground:
         darkest = np.min(means - tilt)
         if self._plane.max() - np.median(means) <= _SPARSE * max(middle - darkest, self._noise):
             return None
-        tilt = tilt.reshape(self._means.shape)
-        return self._by_pixel(tilt + self._under(middle, darkest) - self._drop(tilt + middle))
+        slope = tilt.reshape(self._means.shape)
+        return self._by_pixel(slope + self._under(middle, darkest) - self._drop(slope + middle))
 
     def near(self, excess: NDArray) -> NDArray:
         """The local level around some `highlights`, and `NONE` elsewhere."""

@@ -130,12 +130,13 @@ def _vertex(places: NDArray, values: list[float], least: int) -> float:
     return float(-slope / (2 * bend)) if bend > 0 else float(places[least])
 
 
-def resized(psf: NDArray, factor: float, spatial: tuple[int, ...]) -> NDArray:
+def resized(psf: NDArray, factors: float | NDArray, spatial: tuple[int, ...]) -> NDArray:
     """The PSF stretched about its origin, and no larger than the image. A line keeps its light."""
     from scipy.interpolate import PchipInterpolator
 
-    for axis, (n, most) in enumerate(zip(psf.shape, spatial, strict=True)):
-        if n == 1:
+    sides = zip(psf.shape, spatial, np.broadcast_to(factors, psf.ndim), strict=True)
+    for axis, (n, most, factor) in enumerate(sides):
+        if n == 1 or factor == 1:
             continue
         length = min(2 * math.ceil((n // 2 + 0.5) * factor - 0.5) + 1, most)
         before = np.arange(n + 1) - n // 2 - 0.5

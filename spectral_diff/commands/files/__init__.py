@@ -1,0 +1,1 @@
+"""Images, PSFs and tables on disk."""
