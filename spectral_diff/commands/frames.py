@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from spectral_diff.commands.files import atomic, formats, photos
-from spectral_diff.commands.files.picture import Index, Picture, Stored, require_room
+from spectral_diff.commands.files.picture import ALPHA, Index, Picture, Stored, require_room
 
 
 class Frame(NamedTuple):
@@ -31,11 +31,6 @@ class Frame(NamedTuple):
         return cls(colours, alpha)
 
 
-def float_type(dtype: np.dtype) -> np.dtype:
-    """The smallest of float32 and float64 that holds this type's values."""
-    return np.promote_types(dtype, np.float32)
-
-
 class Output:
     """A file that is to hold a picture like `like`. It is refused at once if it cannot.
 
@@ -46,8 +41,9 @@ class Output:
         self, path: Path, like: Picture, as_float: bool, force: bool, stack: ExitStack
     ) -> None:
         kind = formats.for_writing(path, force)
-        shape, dtype, _ = like.pixels
-        dtype = float_type(dtype) if as_float else dtype
+        dtype = like.pixels.dtype
+        if as_float:
+            dtype = np.promote_types(dtype, np.float32)  # float64, if that cannot hold the values
         picture = like
         if like.alpha and (as_float or not kind.alphas):
             picture = _without_alpha(like)
@@ -114,7 +110,7 @@ def _without_alpha(picture: Picture) -> Picture:
         del shape[axis]
         axes = axes.replace("S", "")
     pixels = picture.pixels._replace(shape=tuple(shape))
-    extras = picture.extras | {"alpha channel": None}
+    extras = picture.extras | {ALPHA: None}
     return replace(picture, pixels=pixels, axes=axes, alpha=None, extras=extras)
 
 

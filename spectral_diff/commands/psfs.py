@@ -176,9 +176,10 @@ def _refuse_several_beads(kernel: Kernel) -> None:
     if values.ndim < 2:
         return
     image = ndimage.gaussian_filter(values.max(axis=tuple(range(values.ndim - 2))), 1, output=float)
-    image -= np.median(image)
-    noise = 1.5 * np.median(np.abs(image))
-    labels, count = ndimage.label(image > max(0.005 * image.max(), 5 * noise), np.ones((3, 3)))
+    darkest, ground = np.quantile(image, [0.02, 0.16])
+    noise = ground - darkest
+    image -= ground
+    labels, count = ndimage.label(image > max(0.005 * image.max(), 6 * noise), np.ones((3, 3)))
     light = ndimage.sum_labels(image, labels, range(1, count + 1))
     bright = np.flatnonzero(light > 0.15 * light.max(initial=0))
     if len(bright) < 2:

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from spectral_diff.commands.files import atomic, fits, npy, photos, tiff_reading, tiff_writing
-from spectral_diff.commands.files.picture import Index, Picture, SeveralImages, Stored
+from spectral_diff.commands.files.picture import DPI, Index, Picture, SeveralImages, Stored
 from spectral_diff.model import checks
 
 
@@ -88,7 +88,7 @@ def write(path: Path, picture: Picture, force: bool, tell: bool = True) -> None:
     kind = for_writing(path, force)
     with atomic.written(path, force) as file:
         kind.write(file, path, picture, left)
-    if tiff_reading.RESOLUTION in left and "resolution" in picture.extras:
+    if tiff_reading.RESOLUTION in left and DPI in picture.extras:
         del left[tiff_reading.RESOLUTION]  # the same, in another form
     if left and tell:
         warnings.warn(f"{path.name} does not keep the input's {', '.join(left)}.", stacklevel=1)

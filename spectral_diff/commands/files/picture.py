@@ -17,6 +17,7 @@ UNKNOWN = "?"
 # The keys of `Picture.extras` that several formats can hold.
 PROFILE = "colour profile"
 DPI = "resolution"
+ALPHA = "alpha channel"  # once it has been dropped, which no format takes back
 
 type Index = tuple[int | slice, ...]
 

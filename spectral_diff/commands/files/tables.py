@@ -76,7 +76,11 @@ def _delimiter(text: str) -> str:
 def _without_labels(rows: list[_Row], name: str) -> list[_Row]:
     """Without titles, the columns' names or numbers, and the rows' numbers."""
     width = len(rows[-1].cells)
-    above = list(itertools.takewhile(lambda row: _is_title(row.cells, width), rows))
+    above: list[_Row] = []
+    for row in rows:
+        if not (_is_title(row.cells, width) if any(row.cells) else above):
+            break
+        above.append(row)
     rows = rows[len(above) :]
     if not rows:
         raise ValueError("no line holds numbers alone")
@@ -101,7 +105,7 @@ def _is_title(cells: list[str], width: int) -> bool:
     """A line with no number; or one that starts with a word, and is not a row of the table."""
     numbers = sum(_number(cell) is not None for cell in cells)
     starts_with_word = bool(cells[0]) and _number(cells[0]) is None
-    return any(cells) and (not numbers or (starts_with_word and sum(map(bool, cells)) != width))
+    return not numbers or (starts_with_word and sum(map(bool, cells)) != width)
 
 
 def _counts(cells: list[str], start: int) -> bool:

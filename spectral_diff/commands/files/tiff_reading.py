@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
-from tifffile import COMPRESSION, PHOTOMETRIC, TiffFile, TiffPage, TiffPageSeries
+from tifffile import COMPRESSION, PHOTOMETRIC, TIFF, TiffFile, TiffPage, TiffPageSeries
 
 from spectral_diff.commands.files import ome
 from spectral_diff.commands.files.picture import (
@@ -29,6 +29,7 @@ from spectral_diff.commands.files.picture import (
 
 IMAGEJ = "ImageJ metadata"
 TAGS = "TIFF tags"
+DESCRIPTION = "description"
 RESOLUTION = "TIFF resolution"
 _LAYOUT = "ImageJ", "images", "channels", "slices", "frames", "hyperstack"  # of ImageJ's keys
 _COARSEST = 10  # µm. A plain TIFF's resolution that gives larger pixels is meant for printing
@@ -167,8 +168,10 @@ def _extras(file: TiffFile, series: TiffPageSeries, axes: str) -> dict[str, Any]
     for tag in page.tags:
         if tag.code in _STRUCTURE or (tag.name == "ImageDescription" and tag.value in layouts):
             continue
-        if isinstance(tag.value, dict) and tag.count == 1:  # it points elsewhere in the file
-            extras[f"{tag.name} tag"] = None
+        if tag.name == "ImageDescription":
+            extras[DESCRIPTION] = tag.value
+        elif tag.code in TIFF.TAG_FILTERED or (isinstance(tag.value, dict) and tag.count == 1):
+            extras[f"{tag.name} tag"] = None  # it points elsewhere in the file, so it is lost
         else:
             extras.setdefault(TAGS, []).append(tag.astuple())
     return extras

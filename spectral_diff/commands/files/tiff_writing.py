@@ -9,8 +9,8 @@ import numpy as np
 import tifffile
 
 from spectral_diff.commands.files import ome
-from spectral_diff.commands.files.picture import DPI, PROFILE, Picture
-from spectral_diff.commands.files.tiff_reading import IMAGEJ, RESOLUTION, TAGS
+from spectral_diff.commands.files.picture import ALPHA, DPI, PROFILE, Picture
+from spectral_diff.commands.files.tiff_reading import DESCRIPTION, IMAGEJ, RESOLUTION, TAGS
 
 LARGEST = 2**32 - 2**26  # bytes of pixels that a TIFF with 32-bit offsets surely holds
 
@@ -57,7 +57,7 @@ def _common(extras: dict[str, Any]) -> dict[str, Any]:
 def _dialect(path: Path, picture: Picture, axes: str, extras: dict[str, Any]) -> dict[str, Any]:
     dtype = picture.pixels.dtype
     named_ome = path.stem.lower().endswith(".ome")
-    if ome.KEY in extras and extras[ome.KEY].axes == axes and not _lost_samples(picture, extras):
+    if ome.KEY in extras and extras[ome.KEY].axes == axes and ALPHA not in extras:
         return {"ome": False, "metadata": None, "description": extras.pop(ome.KEY).of_copy(dtype)}
     grey = "S" not in axes and dtype.char in "BHhf"
     rgb = axes[-1] == "S" and dtype.char == "B" and picture.pixels.shape[-1] == 3
@@ -68,12 +68,8 @@ def _dialect(path: Path, picture: Picture, axes: str, extras: dict[str, Any]) ->
     calibrated = picture.unit == "µm" and (IMAGEJ in extras or ome.KEY in extras)
     fits_ome = re.fullmatch("[TZC]*(YXS?|SYX)", axes) and dtype.name not in ("int64", "float16")
     if not (fits_ome and (named_ome or calibrated)):
-        return {"ome": False, "metadata": metadata}
+        text = extras.pop(DESCRIPTION, None)
+        return {"ome": False, "metadata": metadata, "description": text and str(text).encode()}
     if picture.unit == "µm":
         metadata |= {f"PhysicalSize{x}": size for x, size in picture.pixel_size.items()}
     return {"ome": True, "metadata": metadata}
-
-
-def _lost_samples(picture: Picture, extras: dict[str, Any]) -> bool:
-    """Whether alpha was dropped, so that the old description counts one sample too many."""
-    return "alpha channel" in extras
