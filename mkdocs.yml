@@ -18,6 +18,7 @@ nav:
   - clients.md
   - deblur.md
   - commands.md
+  - files.md
   - large.md
   - mathematics.md
   - poster.md

@@ -52,15 +52,14 @@ def planes(*shape):
 def test_only_space_is_deblurred(axes, shape, options):
     pixels = planes(*shape)
     tifffile.imwrite("in.tif", pixels, photometric="minisblack", metadata={"axes": axes}, **options)
-    run(f"deblur in.tif {QUICK} -o out.tif --std std.npy")
+    run(f"deblur in.tif {QUICK} -o out.tif")
     time = axes.index("T")
     channel = axes.replace("T", "").index("C") if "C" in axes else None
     expected = np.stack([restored(x, channel) for x in np.moveaxis(pixels, time, 0)], time)
     with tifffile.TiffFile("out.tif") as file:
         assert file.series[0].axes == axes
         close(file.asarray(), expected, 1e-5)
-    assert np.load("std.npy").shape == pixels.shape
-    assert sorted(x.name for x in Path().iterdir()) == ["in.tif", "out.tif", "std.npy"]
+    assert sorted(x.name for x in Path().iterdir()) == ["in.tif", "out.tif"]
     run("compare in.tif", error="frames")
 
 
@@ -69,9 +68,10 @@ def test_a_film_takes_the_memory_of_a_few_frames(monkeypatch):
     tifffile.imwrite("in.tif", film, imagej=True, metadata={"axes": "TYX"})
     result = sd.deblur(film[0], PSF, adaptive=False)
     monkeypatch.setattr(sd, "deblur", lambda *_, **__: result)
-    run(f"deblur in.tif {QUICK} -o out.tif")
+    run(line := f"deblur in.tif {QUICK} -o out.tif --std std.npy")
+    close(np.load("std.npy")[-1], result.std, 1e-6)
     tracemalloc.start()
-    run(f"deblur in.tif {QUICK} -o out.tif")
+    run(line)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < film.nbytes / 4
@@ -164,6 +164,18 @@ def test_fits_keeps_its_header_and_its_other_units(suffix):
 def test_a_file_of_an_unknown_kind_is_not_guessed():
     fits.writeto("in.dat", GREY)
     run(f"deblur in.dat {QUICK} -o out.npy", error="after its format")
+
+
+def test_a_stack_that_is_cut_short_is_refused():
+    tifffile.imwrite("in.tif", planes(2), imagej=True)
+    Path("in.tif").write_bytes(Path("in.tif").read_bytes()[:10_000])
+    run(f"deblur in.tif {QUICK} -o out.tif", error="cut short")
+
+
+def test_a_signal_as_a_tiff():
+    tifffile.imwrite("in.tif", GREY.ravel())
+    run(f"deblur in.tif {QUICK} -o out.tif --float")
+    close(tifffile.imread("out.tif"), restored(GREY.ravel()), 1e-6)
 
 
 def test_other_colour_spaces_become_rgb():
@@ -261,12 +273,12 @@ def test_one_bad_file_loses_no_other():
     png("a.png", GREY)
     Path("b.png").write_text("damaged")
     Image.fromarray(RGB).save("c.bmp")
-    result = invoked(f"deblur a.png b.png c.bmp {QUICK} -o sharp --std bars", code=1)
+    result = invoked("deblur a.png b.png c.bmp --psf gaussian:1 -o sharp --std bars", code=1)
     assert "b.png: Error" in result.stderr
     assert sorted(map(str, Path().glob("*/*"))) == [
         *("bars/a.tif", "bars/c.tif", "sharp/a.png", "sharp/c.tif")
     ]
-    close(pixels_of("sharp/a.png"), restored(GREY).round().clip(0))
+    close(pixels_of("sharp/a.png"), sd.deblur(GREY, PSF).mean.round().clip(0))
     run(f"deblur a.png c.bmp {QUICK} -o .", error="is one of the images")
     run(f"deblur a.png sharp/a.png {QUICK} -o more", error="both be written")
     run(f"deblur a.png c.bmp {QUICK} -o out.png", error="go to a folder")

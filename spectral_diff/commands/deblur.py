@@ -95,6 +95,9 @@ def deblur(
                 typer.echo(f"{mean}: {job.run(image, mean, deviation)}")
         except typer.Exit:
             failed += 1
+        except Exception as error:  # not even a fault of ours may cost the other files
+            say(f"{image}: Error", repr(error))
+            failed += 1
     if failed:
         say("Error", f"{failed} of {len(images)} images were not deblurred.")
         raise typer.Exit(1)

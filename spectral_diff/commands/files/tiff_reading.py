@@ -85,6 +85,9 @@ def _rest(part: Any, index: Index, lead: int) -> NDArray:
 def _chosen(file: TiffFile, asked: str | None) -> list[TiffPageSeries]:
     """One series; or all, if they are a stack that was saved page by page."""
     every = [x for x in file.series if not x.keyframe.is_reduced] or list(file.series)
+    promised = (file.imagej_metadata or {}).get("images", 1)
+    if sum(x.size // x.keyframe.size for x in every) < promised:
+        raise ValueError(f"it is cut short of its {promised} planes")
     kinds = {(x.shape, x.dtype, len(x)) for x in every}
     choice = Choice([x.name for x in every], asked)
     if asked is not None or len(every) == 1:
@@ -155,6 +158,8 @@ def _extras(file: TiffFile, series: TiffPageSeries, axes: str) -> dict[str, Any]
         extras[PROFILE] = page.iccprofile
     if page.resolutionunit in _MICRONS and resolution != (1, 1) and min(resolution) > 0:
         extras[DPI] = tuple(x * _MICRONS[2] / _MICRONS[page.resolutionunit] for x in resolution)
+    if series.is_pyramidal:
+        extras["smaller copies"] = None
     if resolution != (1, 1):
         extras[RESOLUTION] = {"resolution": resolution, "resolutionunit": page.resolutionunit}
     if series.kind == "ome" and file.ome_metadata:

@@ -34,7 +34,7 @@ def write(file: BinaryIO, path: Path, picture: Picture, extras: dict[str, Any]) 
 
 def _samples(picture: Picture, axes: str) -> dict[str, Any]:
     if not axes.endswith(("SYX", "YXS")):
-        return {"photometric": "minisblack"}
+        return {"photometric": "minisblack"} if len(axes) > 1 else {}
     count = picture.pixels.shape[axes.index("S")]
     colours = 3 if count - bool(picture.alpha) >= 3 and count <= 4 else 1
     extra = ["unspecified"] * (count - colours)
