@@ -9,7 +9,7 @@ from scipy.signal import fftconvolve
 from skimage.restoration import richardson_lucy, unsupervised_wiener
 
 import spectral_diff as sd
-from bench.common import duration, figure, race, table, versus
+from bench.common import duration, figure, race, seconds, table, versus
 from bench.photos import PSFS, photo, photographed
 
 
@@ -33,6 +33,11 @@ def cases():
     yield "64×256×256, Gaussian", volume((64, 256, 256), spot), spot
 
 
+def timed(image, *calls):
+    """A large image gets one turn each. The small ones before it have warmed everything up."""
+    return race(*calls) if image.size < 10**6 else list(map(seconds, calls))
+
+
 def images_held(call, image):
     tracemalloc.start()
     call()
@@ -45,16 +50,18 @@ def measure():
     warnings.simplefilter("ignore", UserWarning)
     adaptive = []
     stationary = []
+    sd.deblur(volume((20, 40, 40), cube := np.ones((3, 3, 3)) / 27), cube)
     for name, image, psf in cases():
         holes = np.random.default_rng(2).random(image.shape) < 0.2
         holes[..., 100:160, 100:200] = True
         whole = partial(sd.deblur, image, psf)
         holed = partial(whole, mask=holes)
-        *ours, theirs = race(whole, holed, partial(richardson_lucy, image, psf))
+        *ours, theirs = timed(image, whole, holed, partial(richardson_lucy, image, psf))
         times = [f"{duration(x)} ({figure(theirs / x)}×)" for x in ours]
         adaptive.append([name, duration(theirs), *times, images_held(holed, image)])
-        pair = partial(whole, adaptive=False), partial(unsupervised_wiener, image, psf, rng=0)
-        stationary.append(versus(name, "`unsupervised_wiener`", *race(*pair)))
+        if image.ndim == 2:
+            pair = partial(whole, adaptive=False), partial(unsupervised_wiener, image, psf, rng=0)
+            stationary.append(versus(name, "`unsupervised_wiener`", *timed(image, *pair)))
     headings = ["Image", "Richardson–Lucy", "`deblur`", "With holes", "Peak memory, in images"]
     yield "restoration-time", table(headings, adaptive)
     yield "stationary-time", table(["Image", "Beside", "Ours", "Theirs", "Ratio"], stationary)

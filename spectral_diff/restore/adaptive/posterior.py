@@ -36,7 +36,7 @@ class Adaptive:
 
     @serial_blas()
     def __init__(self, seen: Observed, psfs: list[NDArray], options: Options) -> None:
-        if seen.pixels.dtype.char in "?e":  # SciPy's filters take neither booleans nor float16
+        if seen.pixels.dtype.char in "?eg":  # SciPy's filters take no bool, float16 or longdouble
             seen = replace(seen, pixels=seen.pixels.astype(checks.precision(seen.pixels)))
         if (bad := spikes(seen.pixels, psfs)).any():
             seen = seen.without(bad, _SPIKES.format(np.count_nonzero(bad)))
