@@ -161,6 +161,13 @@ def test_fits_keeps_its_header_and_its_other_units(suffix):
         assert written["STARS"].data["flux"] == [1.5]
 
 
+def test_planar_colour_from_tifffile_stays_colour_once_that_is_settled():
+    tifffile.imwrite("in.tif", np.moveaxis(RGB, 2, 0), photometric="rgb", planarconfig="separate")
+    run(f"deblur in.tif {QUICK} -o out.tif --channel-axis 0")
+    with tifffile.TiffFile("out.tif") as file:
+        assert (file.pages[0].photometric.name, file.pages[0].axes) == ("RGB", "SYX")
+
+
 def test_a_file_of_an_unknown_kind_is_not_guessed():
     fits.writeto("in.dat", GREY)
     run(f"deblur in.dat {QUICK} -o out.npy", error="after its format")

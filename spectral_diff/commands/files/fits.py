@@ -13,7 +13,7 @@ from spectral_diff.commands.files.picture import UNKNOWN, Choice, Picture, Store
 
 _UNITS = "FITS header"
 _STALE = "BSCALE", "BZERO", "BLANK", "DATAMIN", "DATAMAX", "CHECKSUM", "DATASUM"
-# The starts of CTYPE that name an axis, from Greisen et al., A&A 446, 747 (2006), and from use.
+# The starts of CTYPE that name an axis, for colours, a spectrum, time, polarisation and depth.
 _AXES = {
     "S": "RGB",
     "E": "WAVE|AWAV|WAVN|FREQ|ENER|VRAD|VOPT|ZOPT|VELO|FELO|BETA|LAMBDA",

@@ -29,6 +29,7 @@ from spectral_diff.commands.files.picture import (
 
 IMAGEJ = "ImageJ metadata"
 TAGS = "TIFF tags"
+PLANAR = "marking as RGB"
 DESCRIPTION = "description"
 RESOLUTION = "TIFF resolution"
 _LAYOUT = "ImageJ", "images", "channels", "slices", "frames", "hyperstack"  # of ImageJ's keys
@@ -67,11 +68,11 @@ def read(path: Path, series: str | None) -> Picture:
         )
 
     alpha = _ALPHAS.get(page.extrasamples[-1:])
+    extras = _extras(file, chosen[0], axes)
     # tifffile has long saved a bare stack of 3 or 4 slices as planar colour.
     unnamed = file.is_shaped and "axes" not in (file.shaped_metadata or [{}])[0]
-    if unnamed and axes.endswith("SYX"):
-        return Picture(pixels, axes.replace("S", UNKNOWN), extras=_extras(file, chosen[0], axes))
-    extras = _extras(file, chosen[0], axes)
+    if unnamed and axes.endswith("SYX") and page.photometric == PHOTOMETRIC.RGB:
+        return Picture(pixels, axes.replace("S", UNKNOWN), extras=extras | {PLANAR: True})
     sizes = {x: size for x, size in _pixel_size(extras).items() if size > 0}
     return Picture(pixels, axes, alpha, sizes, extras=extras)
 
@@ -114,9 +115,8 @@ def _stored(path: Path, chosen: list[TiffPageSeries]) -> Stored:
         wanted = numbers[index[:lead]]
         with warnings.catch_warnings(action="ignore"):  # other files of a set are opened again
             stack = np.array([pages[n].asarray() for n in wanted.flat])
-        return stack.reshape(wanted.shape + shape[lead:])[
-            (slice(None),) * wanted.ndim + index[lead:]
-        ]
+        stack = stack.reshape(wanted.shape + shape[lead:])
+        return stack[(slice(None),) * wanted.ndim + index[lead:]]
 
     return Stored(shape, dtype, planes)
 

@@ -10,7 +10,7 @@ import tifffile
 
 from spectral_diff.commands.files import ome
 from spectral_diff.commands.files.picture import ALPHA, DPI, PROFILE, Picture
-from spectral_diff.commands.files.tiff_reading import DESCRIPTION, IMAGEJ, RESOLUTION, TAGS
+from spectral_diff.commands.files.tiff_reading import DESCRIPTION, IMAGEJ, PLANAR, RESOLUTION, TAGS
 
 LARGEST = 2**32 - 2**26  # bytes of pixels that a TIFF with 32-bit offsets surely holds
 
@@ -20,6 +20,8 @@ def write(file: BinaryIO, path: Path, picture: Picture, extras: dict[str, Any]) 
     axes = picture.axes
     if axes.endswith("YXC"):
         axes = axes[:-1] + "S"
+    if extras.pop(PLANAR, False) and axes.endswith("CYX"):
+        axes = axes[:-3] + "SYX"
     options = _samples(picture, axes) | _common(extras) | _dialect(path, picture, axes, extras)
     large = dtype.itemsize * np.prod(shape, dtype=float) > LARGEST
     if options.get("imagej"):  # ImageJ has its own way with large files, if they are not compressed
