@@ -44,6 +44,7 @@ def setting(kind, grass):
         ("smooth", 30, True),
     ],
 )
+@pytest.mark.slow
 def test_exact_samples_fail_at_the_stated_rate(grass, kind, count, single):
     problem, v = setting(kind, grass)
     posterior = problem.posterior(v.astype(np.float32) if single else v)

@@ -254,7 +254,9 @@ def test_a_full_disk_leaves_the_old_file(suffix):
 @pytest.mark.parametrize(
     ("line", "expected"),
     [
-        ("compare in.png --steps 20 --out study", b"alpha_DPS = "),
+        pytest.param(
+            "compare in.png --steps 20 --out study", b"alpha_DPS = ", marks=pytest.mark.slow
+        ),
         ("deblur in.png --psf disc:1 -o out.png", b"sigma = "),
     ],
 )

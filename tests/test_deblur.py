@@ -77,6 +77,7 @@ def test_periodic_data_take_the_closed_form(problem, v):
 
 @pytest.mark.parametrize("sigma", [0.01, 0.04])
 @pytest.mark.parametrize("name", ["camera.png", "chelsea.png"])
+@pytest.mark.slow
 def test_photos_come_back_with_honest_error_bars(name, sigma):
     truth, image = photographed(iio.imread(DATA / name) / 255, psf := sd.psf.shake(11, 2), sigma)
     result = stationary(image, psf, -1 if image.ndim == 3 else None)

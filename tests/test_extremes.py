@@ -51,6 +51,7 @@ def test_single_frequencies(kind, steps):
     assert sum(check(kind, *point, sd.Schedule.linear().respace(steps)) for point in grid) >= 18
 
 
+@pytest.mark.slow
 def test_a_hundred_thousand_steps():
     assert check(sd.CGDM, 1, 0.5, 0.05, sd.Schedule.linear(100_000, 1e-6, 2e-4))
     assert check(sd.PiGDM, 1e-6, 0.5, 1e-8, sd.Schedule.linear(100_000))  # ᾱ_T underflows

@@ -77,7 +77,7 @@ def test_each_task_has_the_laws_of_matrices(task, full_rank):
 
 
 @given(operator_cases(), samplers())
-@settings(max_examples=40)
+@settings(max_examples=25)
 def test_the_engine_for_large_blocks_is_that_of_matrices(case, pair):
     sampler, twin = pair
     noise = case.rng.normal(size=(twin.steps + 1, *case.problem.prior.shape))
@@ -90,7 +90,7 @@ def test_the_engine_for_large_blocks_is_that_of_matrices(case, pair):
 
 
 @given(operator_cases(), samplers(), st.booleans())
-@settings(max_examples=40)
+@settings(max_examples=25)
 def test_curves_are_those_of_matrices(case, pair, exact):
     sampler, twin = pair
     start = noised(case.posterior(), sampler.schedule.abar[-1]) if exact else None

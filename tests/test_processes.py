@@ -275,6 +275,7 @@ def test_two_processes_compile_at_once_and_a_third_compiles_nothing(tmp_path):
     assert first == second
 
 
+@pytest.mark.slow
 def test_no_folder_is_writable():
     # Permissions do not bind root, so the file system's refusal is stood in for.
     refuse = """

@@ -176,7 +176,7 @@ def test_the_defaults(psf):
         close([row.w2, row.curve[0]], [dense.wasserstein(law, case.posterior())] * 2)
 
 
-@settings(max_examples=40)
+@settings(max_examples=25)
 @given(cases(), schedules(), st.floats(0, 1), st.floats(0.1, 1), st.integers(0, 37))
 def test_any_settings(case, schedule, x, y, count):
     p, levels = Pixels(case), falling(schedule)

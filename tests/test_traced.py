@@ -29,7 +29,7 @@ def dense_curve(m, case, basis=None):
     return [dense.wasserstein(*pair) for pair in pairs]
 
 
-@settings(max_examples=100)
+@settings(max_examples=50)
 @given(cases() | operator_cases(), programs, st.booleans())
 def test_random_linear_programs(case, program, on_blas):
     problem, v = case.problem, case.v

@@ -133,6 +133,7 @@ def test_weights_per_step_beat_a_constant_that_the_cliff_holds_back(grass, probl
     assert w2(problem, sd.tune_weight(varying, problem)) <= w2(problem, varying)
 
 
+@pytest.mark.slow
 def test_restarts_help_weights_per_step_under_weak_noise(grass, monkeypatch):
     prior = sd.Gaussian.from_texture(grass)
     psfs = sd.psf.gaussian(1.5), sd.psf.motion(9, 30), sd.psf.bicubic(4)
