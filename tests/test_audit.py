@@ -316,6 +316,7 @@ def test_a_sampler_is_judged_by_its_law_or_by_a_tolerance(problem, v):
 
 
 @pytest.mark.parametrize("count", [2, 16])
+@pytest.mark.slow
 def test_the_estimate_is_unbiased_and_its_interval_holds(grass, count):
     problem, v = setting("colour", grass)
     law = sd.DDRM().law(problem, v)

@@ -254,12 +254,11 @@ def test_a_full_disk_leaves_the_old_file(suffix):
 @pytest.mark.parametrize(
     ("line", "expected"),
     [
-        pytest.param(
-            "compare in.png --steps 20 --out study", b"alpha_DPS = ", marks=pytest.mark.slow
-        ),
+        ("compare in.png --steps 20 --out study", b"alpha_DPS = "),
         ("deblur in.png --psf disc:1 -o out.png", b"sigma = "),
     ],
 )
+@pytest.mark.slow
 def test_commands_print_in_a_legacy_encoding(line, expected):
     png("in.png", GREY)
     done = command(line, PYTHONIOENCODING="cp1252")

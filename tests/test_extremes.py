@@ -93,6 +93,7 @@ def test_what_cannot_fit_is_refused_with_its_size(call):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="address-space limits are Linux's")
+@pytest.mark.slow
 def test_a_memory_cap_is_respected():
     code = """
 import resource, psutil, spectral_diff as sd

@@ -66,6 +66,7 @@ def test_a_seed_gives_the_same_bits_on_any_number_of_threads(threads):
     assert len(results) == 1
 
 
+@pytest.mark.slow
 def test_eight_threads_at_once():
     serial, before = [job(seed) for seed in range(8)], threadpool_info()
     with ThreadPoolExecutor(8) as pool:
@@ -135,6 +136,7 @@ def test_blas_is_restored_when_another_thread_is_the_last_out(kind, monkeypatch,
 
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
 @pytest.mark.parametrize("method", multiprocessing.get_all_start_methods())
+@pytest.mark.slow
 def test_children_of_a_parent_that_has_worked(method):
     expected = job(1)
     with ProcessPoolExecutor(1, multiprocessing.get_context(method)) as pool:
@@ -267,6 +269,7 @@ print(caught)
     assert output(start(code)) == ["200"]
 
 
+@pytest.mark.slow
 def test_two_processes_compile_at_once_and_a_third_compiles_nothing(tmp_path):
     racing = [start(LAW, NUMBA_CACHE_DIR=str(tmp_path)) for _ in range(2)]
     (first, compiled), (second, _) = map(output, racing)

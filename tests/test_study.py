@@ -259,6 +259,7 @@ def executor(request):
             yield client.get_executor()
 
 
+@pytest.mark.slow
 def test_a_sweep_keeps_its_order_and_names_a_failure(executor, problem, monkeypatch):
     class Terminal(io.StringIO):
         def isatty(self):
