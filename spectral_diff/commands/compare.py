@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 import spectral_diff as sd
 from spectral_diff.commands import psfs
 from spectral_diff.commands.axes import Layout
-from spectral_diff.commands.files import atomic, formats, reports
+from spectral_diff.commands.files import atomic, reports
 from spectral_diff.commands.files.picture import Picture
 from spectral_diff.commands.frames import Frame
 from spectral_diff.commands.messages import plain_messages, say
@@ -23,7 +23,7 @@ from spectral_diff.commands.options import (
     PsfAsIs,
     Series,
     Volume,
-    refuse_sigma_in_counts,
+    open_picture,
 )
 from spectral_diff.commands.samplers import NAMED_SAMPLERS, named, weighted, work
 from spectral_diff.commands.tasks import NAMED_TASKS, Task, cropped
@@ -101,9 +101,7 @@ def compare(
         path = texture or _DATA / ("cat.png" if chosen.in_colour else "grass.png")
         sources = [psfs.Source(x, psf_as_is) for x in filter(None, [blur or chosen.blur])]
         layout = Layout(axes, channel_axis, volume)
-        stacks = any(source.is_a_stack for source in sources)
-        picture = layout.settled(formats.read(path, series), path, stacks)
-        refuse_sigma_in_counts(sigma, picture)
+        picture = open_picture(path, series, layout, sources, sigma)
         pixels = _only_frame(picture, path)
         grid = Grid.of(pixels.shape, picture.channel_axis, "texture")
         if steps is not None or nfe is not None:

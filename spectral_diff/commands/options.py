@@ -1,10 +1,13 @@
-"""The options that the commands share."""
+"""The options that the commands share, and the image that they name."""
 
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from spectral_diff.commands import psfs
+from spectral_diff.commands.axes import Layout
+from spectral_diff.commands.files import formats
 from spectral_diff.commands.files.picture import Picture
 
 PSF_HELP = f"An image, a text table, a .mat file, or {psfs.NAMED}."
@@ -29,7 +32,18 @@ PsfAsIs = Annotated[
 ]
 
 
-def refuse_sigma_in_counts(sigma: float, picture: Picture) -> None:
+def open_picture(
+    path: Path, series: str | None, layout: Layout, sources: list[psfs.Source], sigma: float | None
+) -> Picture:
+    """The image with its axes settled, if `sigma` suits its type."""
+    psf_is_a_stack = any(source.is_a_stack for source in sources)
+    picture = layout.settled(formats.read(path, series), path, psf_is_a_stack)
+    if sigma is not None:
+        _refuse_sigma_in_counts(sigma, picture)
+    return picture
+
+
+def _refuse_sigma_in_counts(sigma: float, picture: Picture) -> None:
     """An integer file is scaled to 0–1, so a noise level above 1 was meant in counts."""
     if picture.full_scale > 1 and sigma > 1:
         raise ValueError(

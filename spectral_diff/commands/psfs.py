@@ -184,7 +184,8 @@ def _refuse_several_beads(kernel: Kernel) -> None:
     bright = np.flatnonzero(light > 0.15 * light.max(initial=0))
     if len(bright) < 2:
         return
-    boxes = np.array([[(x.start, x.stop) for x in ndimage.find_objects(labels)[i]] for i in bright])
+    spots = ndimage.find_objects(labels)
+    boxes = np.array([[(x.start, x.stop) for x in spots[i]] for i in bright])
     if np.ptp(boxes.mean(axis=2), axis=0).max() > np.diff(boxes).max():
         raise ValueError(
             f"{kernel.name} shows {len(bright)} separate spots, like a field of beads. Crop it to "

@@ -10,10 +10,9 @@ from numpy.typing import NDArray
 import spectral_diff as sd
 from spectral_diff.commands import psfs
 from spectral_diff.commands.axes import Layout
-from spectral_diff.commands.files import formats
 from spectral_diff.commands.files.picture import Index, Picture
 from spectral_diff.commands.frames import Frame, Output
-from spectral_diff.commands.options import refuse_sigma_in_counts
+from spectral_diff.commands.options import open_picture
 from spectral_diff.engine.progress import progress
 
 
@@ -33,10 +32,7 @@ class Job(NamedTuple):
 
     def run(self, path: Path, out: Path, std: Path | None) -> str:
         """Write the results, and return a line about them."""
-        stacks = any(source.is_a_stack for source in self.sources)
-        picture = self.layout.settled(formats.read(path, self.series), path, stacks)
-        if self.sigma is not None:
-            refuse_sigma_in_counts(self.sigma, picture)
+        picture = open_picture(path, self.series, self.layout, self.sources, self.sigma)
         frames = picture.frames()
         figures = []
         with ExitStack() as stack:
